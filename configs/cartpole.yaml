@@ -1,0 +1,22 @@
+# Balance a pole on a cart. 475 counts as solved, and 500 is the most.
+env:
+  id: CartPole-v1
+  num_envs: 8
+network:
+  policy: [64, 64]
+  value: [64, 64]
+  activation: tanh
+ppo:
+  total_steps: 1e5
+  rollout_steps: 32
+  minibatch_size: 2^8
+  epochs: 20
+  gamma: 0.98
+  gae_lambda: 0.8
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  clip: {decay_type: linear, initial_value: 0.2, min_value: 0.02}
+  entropy_coef: 0.0
+eval:
+  every: 10_000
+  episodes: 10
+  test_episodes: 100

@@ -1,0 +1,78 @@
+"""Proximal Policy Optimization in PyTorch, for any Gymnasium environment."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+# Names are imported on first use, so that --help and config errors need not wait for torch.
+_MODULES = {
+    "PPO": "trainer",
+    "ActorCritic": "policy.network",
+    "Batch": "rollout.minibatches",
+    "Config": "config.schema",
+    "ConfigError": "errors",
+    "CustomLRScheduler": "optim.learning_rate",
+    "Evaluation": "rollout.evaluation",
+    "NonFiniteError": "errors",
+    "Output": "policy.network",
+    "PPOError": "errors",
+    "PPOWarning": "errors",
+    "Policy": "policy.policy",
+    "Rollout": "rollout.buffer",
+    "Schedule": "config.schedule",
+    "Scheduler": "optim.scheduler",
+    "add_batch_dimension": "spaces.batching",
+    "get_lr_scheduler": "optim.learning_rate",
+    "get_non_linearity": "policy.layers",
+    "get_optimizer": "optim.adam",
+    "get_scheduler": "optim.scheduler",
+    "is_trainable": "config.schedule",
+    "load_config": "config.loading",
+    "load_policy": "policy.loading",
+    "nan_error": "diagnostics.nan_report",
+    "seed_everything": "seeding",
+    "simulation_is_stuck": "diagnostics.stuck",
+    "visualize_markov_state": "diagnostics.markov_image",
+}
+
+if TYPE_CHECKING:
+    from ppo.config.loading import load_config as load_config
+    from ppo.config.schedule import Schedule as Schedule
+    from ppo.config.schedule import is_trainable as is_trainable
+    from ppo.config.schema import Config as Config
+    from ppo.diagnostics.markov_image import visualize_markov_state as visualize_markov_state
+    from ppo.diagnostics.nan_report import nan_error as nan_error
+    from ppo.diagnostics.stuck import simulation_is_stuck as simulation_is_stuck
+    from ppo.errors import ConfigError as ConfigError
+    from ppo.errors import NonFiniteError as NonFiniteError
+    from ppo.errors import PPOError as PPOError
+    from ppo.errors import PPOWarning as PPOWarning
+    from ppo.optim.adam import get_optimizer as get_optimizer
+    from ppo.optim.learning_rate import CustomLRScheduler as CustomLRScheduler
+    from ppo.optim.learning_rate import get_lr_scheduler as get_lr_scheduler
+    from ppo.optim.scheduler import Scheduler as Scheduler
+    from ppo.optim.scheduler import get_scheduler as get_scheduler
+    from ppo.policy.layers import get_non_linearity as get_non_linearity
+    from ppo.policy.loading import load_policy as load_policy
+    from ppo.policy.network import ActorCritic as ActorCritic
+    from ppo.policy.network import Output as Output
+    from ppo.policy.policy import Policy as Policy
+    from ppo.rollout.buffer import Rollout as Rollout
+    from ppo.rollout.evaluation import Evaluation as Evaluation
+    from ppo.rollout.minibatches import Batch as Batch
+    from ppo.seeding import seed_everything as seed_everything
+    from ppo.spaces.batching import add_batch_dimension as add_batch_dimension
+    from ppo.trainer import PPO as PPO
+
+__all__ = list(_MODULES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'ppo' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"ppo.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,30 @@
+"""Proximal Policy Optimization for any Gymnasium environment.
+
+commands:
+  train      train a policy from a config
+  evaluate   score a trained run
+  show       draw the Markov state that the network receives
+
+`ppo COMMAND --help` explains each one.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+from ppo import __version__
+from ppo.command import make_parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("", __doc__)
+    parser.add_argument("--version", action="version", version=f"ppo {__version__}")
+    parser.add_argument("command", choices=["train", "evaluate", "show"])
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the command's own")
+    parsed = parser.parse_args(argv)
+    return int(importlib.import_module(f"ppo.{parsed.command}").main(parsed.arguments))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

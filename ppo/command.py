@@ -1,0 +1,93 @@
+"""The frame of every command: arguments in; errors, warnings and an exit status out."""
+
+import argparse
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from types import FrameType
+from typing import Any
+
+from ppo.config.loading import load_config
+from ppo.config.scalars import parse_number
+from ppo.config.schema import Config
+from ppo.errors import ConfigError, PPOError, PPOWarning
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a run just as Ctrl-C does."""
+
+
+def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(
+        prog=f"ppo {name}".strip(),
+        description=description,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+
+
+def at_least(lowest: int) -> Callable[[str], int]:
+    """An argparse type for whole numbers, written as in a config."""
+
+    def parse(text: str) -> int:
+        number = parse_number(text)
+        if not isinstance(number, int) or number < lowest:
+            raise argparse.ArgumentTypeError(f"expected a whole number from {lowest}, got {text!r}")
+        return number
+
+    return parse
+
+
+def load_arguments(first: str, overrides: Sequence[str]) -> Config:
+    """The config for `[CONFIG] key=value ...`, checked as far as is possible without torch."""
+    from ppo.envs.registry import find_env, find_wrappers
+
+    has_file = "=" not in first or os.path.exists(first)
+    config = load_config(first, overrides) if has_file else load_config(None, [first, *overrides])
+    if config.agent is None:  # an agent's module may register the env, or bring its own
+        with config.origin.locating():
+            find_env(config)
+            find_wrappers(config)
+    return config
+
+
+def run_command(action: Callable[[], None]) -> int:
+    """Exit status: 0 done, 1 the run failed, 2 bad input, 128+N after signal N.
+
+    An exception that is not ours, such as one from the user's env, keeps its traceback.
+    """
+    previous_handler = signal.signal(signal.SIGTERM, _terminate)
+    try:
+        with warnings.catch_warnings():
+            _shorten_our_warnings()
+            action()
+    except PPOError as error:
+        _print(f"error: {error}", error)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt as interrupt:
+        _print("Interrupted.", interrupt)
+        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
+    return 0
+
+
+def _terminate(number: int, frame: FrameType | None) -> None:
+    raise _Terminated
+
+
+def _print(message: str, error: BaseException) -> None:
+    print(message, *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+
+
+def _shorten_our_warnings() -> None:
+    show_in_full = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, PPOWarning):
+            print(f"warning: {message}", file=sys.stderr)
+        else:
+            show_in_full(message, category, *args, **kwargs)
+
+    warnings.showwarning = show

@@ -1,0 +1,1 @@
+"""The config: schema, YAML and overrides. Nothing here imports torch."""

@@ -1,0 +1,91 @@
+"""Python objects named in a config as `module:Name`."""
+
+import ast
+import importlib
+import inspect
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from ppo.config.schema import Config
+from ppo.errors import ConfigError, did_you_mean
+
+
+def folders_holding(references: Iterable[str | None], folders: Sequence[Path]) -> list[str]:
+    """For each `module:Name`, the first of `folders` that holds the module."""
+    found = []
+    for reference in references:
+        if reference and ":" in reference:
+            module = reference.partition(":")[0].replace(".", "/")
+            for folder in folders:
+                if (folder / f"{module}.py").is_file() or (
+                    folder / module / "__init__.py"
+                ).exists():
+                    found.append(str(folder.resolve()))
+                    break
+    return found
+
+
+def import_module(name: str, key: str, python_path: Sequence[str]) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")):
+        message = f"{name!r} is not a module name. Write module:Name, with dots and without .py"
+        raise ConfigError(message, key)
+    sys.path[:0] = [folder for folder in python_path if folder not in sys.path]
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ConfigError(
+            f"cannot import {name}: {error}. Install it, put it beside the config file, or add "
+            "its folder to python_path",
+            key,
+        ) from None
+
+
+def import_object(reference: str, key: str, python_path: Sequence[str]) -> Any:
+    module, colon, names = reference.partition(":")
+    if not colon:
+        raise ConfigError(f"expected module:Name, got {reference!r}", key)
+    found: Any = import_module(module, key, python_path)
+    for name in names.split("."):
+        if not hasattr(found, name):
+            public = [other for other in dir(found) if not other.startswith("_")]
+            raise ConfigError(f"{module} has no {name}.{did_you_mean(name, public)}", key)
+        found = getattr(found, name)
+    return found
+
+
+def reference_to(target: Any, config: Config) -> tuple[str, Config]:
+    """The `module:Name` of a class or function, and `config` with its folder on `python_path`."""
+    module_name = getattr(target, "__module__", None) or "<unknown>"
+    module = sys.modules.get(module_name)
+    file = getattr(module, "__file__", None)
+    if file is not None and Path(file).is_file() and "site-packages" not in Path(file).parts:
+        path = Path(file).resolve()
+        if module_name == "__main__" and _is_safe_to_import(path):
+            spec = getattr(module, "__spec__", None)
+            module_name = spec.name if spec else path.stem
+        depth = min(module_name.count(".") + (path.name == "__init__.py"), len(path.parents) - 1)
+        python_path = list(dict.fromkeys([*config.python_path, str(path.parents[depth])]))
+        config = config.model_copy(update={"python_path": python_path})
+    name = getattr(target, "__qualname__", "<unnamed>")
+    if inspect.ismethod(target):
+        name = f"<{name}>"  # the name would find the function without its instance
+    return f"{module_name}:{name}", config
+
+
+def is_importable(reference: str) -> bool:
+    """Whether another process can find the object: no lambda, local class or notebook cell."""
+    return "<" not in reference and not reference.startswith("__main__:")
+
+
+def _is_safe_to_import(script: Path) -> bool:
+    """Whether a script has a `__main__` guard. Without one, importing it would train again."""
+    if script.suffix != ".py" or not script.stem.isidentifier():
+        return False
+    return any(
+        isinstance(node, ast.If) and ast.unparse(node.test) == "__name__ == '__main__'"
+        for node in ast.parse(script.read_bytes()).body
+    )

@@ -1,0 +1,146 @@
+"""How a schedule is written: a number, or a mapping with a `decay_type`."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+    model_validator,
+)
+
+from ppo.config.scalars import AnyCase, Count, NonNegative, Number, Positive
+from ppo.config.section import Section, validate
+from ppo.errors import ConfigError
+
+_KEYS_OF_EVERY_TYPE = ("decay_type", "initial_value", "verbose")
+_KEYS_BY_TYPE = {
+    "constant": (),
+    "linear": ("min_value", "decay_steps", "decay_rate"),
+    "exponential": ("min_value", "decay_steps", "decay_rate", "decay_factor"),
+    "cosine": ("min_value", "decay_steps"),
+    "trainable": ("state_dependent",),
+    "adaptive": ("min_value", "max_value", "target_kl"),
+}
+_ONLY_FOR = {"trainable": "ppo.std", "adaptive": "learning rates"}
+
+
+class ScheduleConfig(Section):
+    """A schedule's mapping. None means that the key was not written."""
+
+    decay_type: Annotated[
+        Literal["constant", "linear", "exponential", "cosine", "trainable", "adaptive"], AnyCase
+    ] = "linear"
+    initial_value: Number
+    min_value: Number | None = None
+    decay_steps: Count | None = None
+    decay_rate: NonNegative | None = None
+    decay_factor: Annotated[Positive, Field(le=1)] | None = None
+    max_value: Positive | None = None
+    target_kl: Positive | None = None
+    state_dependent: bool = False
+    verbose: bool = False
+
+    @property
+    def relevant_keys(self) -> tuple[str, ...]:
+        return _KEYS_OF_EVERY_TYPE + _KEYS_BY_TYPE[self.decay_type]
+
+    @property
+    def rate(self) -> float | None:
+        return self.decay_factor if self.decay_rate is None else self.decay_rate
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for key, value in self:
+            if key not in self.relevant_keys and value is not None and value is not False:
+                raise ConfigError(f"has no meaning for decay_type {self.decay_type}", key)
+        if self.decay_rate is not None and self.decay_factor is not None:
+            raise ConfigError("is another name for decay_rate; give only one", "decay_factor")
+        if self.decay_type != "constant" and (self.min_value or 0) > self.initial_value:
+            key = "initial_value" if self.min_value is None else "min_value"
+            raise ConfigError(
+                f"min_value ({self.min_value or 0}) is above initial_value ({self.initial_value})",
+                key,
+            )
+        if self.max_value is not None and self.max_value < self.initial_value:
+            raise ConfigError(f"must be at least initial_value ({self.initial_value})", "max_value")
+        if self.decay_type == "exponential" and self.rate is not None and not 0 < self.rate <= 1:
+            raise ConfigError(f"must be above 0 and at most 1, got {self.rate}", "decay_rate")
+        return self
+
+
+_NUMBER: TypeAdapter[float] = TypeAdapter(Number)
+
+
+def _parse(value: Any) -> float | ScheduleConfig:
+    if isinstance(value, Mapping | ScheduleConfig):
+        return ScheduleConfig.model_validate(value)
+    return _NUMBER.validate_python(value)
+
+
+def _dump(schedule: float | ScheduleConfig) -> Any:
+    if isinstance(schedule, ScheduleConfig):
+        return schedule.model_dump(include=set(schedule.relevant_keys))
+    return schedule
+
+
+def as_mapping(schedule: float | ScheduleConfig) -> ScheduleConfig:
+    """A number as the constant schedule that it stands for."""
+    if isinstance(schedule, ScheduleConfig):
+        return schedule
+    return ScheduleConfig(decay_type="constant", initial_value=schedule)
+
+
+def _limited(special_type: str = "", lowest: Any = Number) -> AfterValidator:
+    """Allow one of the special decay types, and only values of the type `lowest`."""
+    bounds: TypeAdapter[float] = TypeAdapter(lowest)
+
+    def check(schedule: float | ScheduleConfig) -> float | ScheduleConfig:
+        mapping = as_mapping(schedule)
+        if mapping.decay_type in _ONLY_FOR and mapping.decay_type != special_type:
+            owner = _ONLY_FOR[mapping.decay_type]
+            raise ConfigError(f"{mapping.decay_type} is only for {owner}", "decay_type")
+        bounds.validate_python(mapping.initial_value)
+        if lowest is not Number and (mapping.min_value or 0) < 0:
+            raise ConfigError(f"must not be negative, got {mapping.min_value}", "min_value")
+        return schedule
+
+    return AfterValidator(check)
+
+
+_PARSER = PlainValidator(_parse)
+_AnySchedule = Annotated[float | ScheduleConfig, _PARSER, PlainSerializer(_dump)]
+
+Schedule = Annotated[_AnySchedule, _limited()]
+ClipSchedule = Annotated[_AnySchedule, _limited(lowest=Positive)]
+CoefficientSchedule = Annotated[_AnySchedule, _limited(lowest=NonNegative)]
+LearningRateSchedule = Annotated[_AnySchedule, _limited("adaptive", NonNegative)]
+StdSchedule = Annotated[_AnySchedule, _limited("trainable", Positive)]
+
+ScheduleLike = float | str | Mapping[str, Any] | ScheduleConfig
+
+
+class _Lone(Section):
+    schedule: _AnySchedule
+
+
+def parse_schedule(schedule: ScheduleLike) -> float | ScheduleConfig:
+    """A schedule given from Python, outside any config."""
+    return validate(_Lone, {"schedule": schedule}).schedule
+
+
+def schedule_names(section: type[Section]) -> list[str]:
+    """The keys of a section whose type is `Schedule` or `Schedule | None`."""
+    return [
+        name
+        for name, field in section.model_fields.items()
+        if _PARSER in field.metadata or Schedule in get_args(field.annotation)
+    ]
+
+
+def is_trainable(schedule: ScheduleLike) -> bool:
+    """Whether this std is learned by gradient descent instead of following a formula."""
+    return as_mapping(parse_schedule(schedule)).decay_type == "trainable"

@@ -1,0 +1,217 @@
+"""Every config key, with its type, range and default. docs/config.md explains them."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator, PrivateAttr, field_validator, model_validator
+
+from ppo.config.scalars import (
+    AnyCase,
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Number,
+    Positive,
+)
+from ppo.config.schedule import (
+    ClipSchedule,
+    CoefficientSchedule,
+    LearningRateSchedule,
+    ScheduleConfig,
+    StdSchedule,
+    as_mapping,
+)
+from ppo.config.section import Section
+from ppo.errors import ConfigError
+
+
+def as_plain_data(value: Any) -> Any:
+    """`value` as data that config.yaml and a checkpoint can hold."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return (tuple if isinstance(value, tuple) else list)(map(as_plain_data, value))
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise ValueError(
+        f"a {type(value).__name__} cannot be saved with the run. Use numbers, text, lists and "
+        "mappings here, or build the env in a function and pass PPO(config, env=make)"
+    )
+
+
+Arguments = Annotated[dict[str, Any], AfterValidator(as_plain_data)]
+Folder = Annotated[str, BeforeValidator(as_plain_data)]
+Activation = Literal["relu", "tanh", "sigmoid", "elu", "leaky_relu", "gelu", "silu"]
+
+
+class WrapperConfig(Section):
+    id: str
+    kwargs: Arguments = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"id": value} if isinstance(value, str) else value
+
+
+class StuckConfig(Section):
+    patience: Count = 200
+    action: Annotated[Literal["report", "truncate"], AnyCase] = "report"
+
+
+class EnvConfig(Section):
+    id: str | None = None
+    kwargs: Arguments = {}
+    wrappers: list[WrapperConfig] = []
+    num_envs: Count = 8
+    backend: Annotated[Literal["auto", "sync"], AnyCase] = "auto"
+    markov_length: Count = 1
+    action_repeat: Count = 1
+    stuck: StuckConfig = StuckConfig()
+    quiet: bool = False
+    info_keys: list[str] = []
+    score_range: list[Number] | None = None
+
+    @field_validator("score_range")
+    @classmethod
+    def _check_range(cls, value: list[float] | None) -> list[float] | None:
+        if value is not None and (len(value) != 2 or value[0] >= value[1]):
+            raise ValueError(f"expected [low, high] with low below high, got {value}")
+        return value
+
+
+class NetworkConfig(Section):
+    policy: list[Count] = [64, 64]
+    value: list[Count] | None = None
+    shared: bool = False
+    activation: Annotated[Activation, AnyCase] = "tanh"
+
+    @model_validator(mode="after")
+    def _check_shared(self) -> Self:
+        if self.shared and self.value not in (None, self.policy):
+            raise ConfigError(
+                f"a shared network has one trunk, sized by network.policy ({self.policy}). "
+                "Set network.value to null, or network.shared to false",
+                "value",
+            )
+        return self
+
+
+class PPOConfig(Section):
+    total_steps: Count = 200_000
+    rollout_steps: Count = 128
+    minibatch_size: Count = 128
+    epochs: Count = 10
+    gamma: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    learning_rate: LearningRateSchedule = ScheduleConfig(initial_value=1e-3)
+    value_learning_rate: LearningRateSchedule | None = None
+    clip: ClipSchedule = 0.2
+    value_clip: Positive | None = None
+    std: StdSchedule | None = None
+    entropy_coef: CoefficientSchedule = 0.0
+    value_coef: NonNegative = 0.5
+    max_grad_norm: Positive | None = 0.5
+    target_kl: Positive | None = None
+    normalize_advantages: bool = True
+    normalize_observations: bool | None = None
+    normalize_rewards: bool = True
+
+
+class EvalConfig(Section):
+    every: CountOrZero = 10_000
+    episodes: Count = 10
+    test_episodes: Count | None = None
+    max_episode_steps: Count | None = None
+    random_when_stuck: bool = False
+
+
+class RunConfig(Section):
+    dir: Folder | None = None
+    seed: CountOrZero = 0
+    device: Annotated[str, AnyCase] = "auto"
+    engine: Annotated[Literal["auto", "eager"], AnyCase] = "auto"
+    threads: Count | None = None
+    checkpoint_every: CountOrZero = 50_000
+    verbose: bool = True
+
+    @field_validator("device")
+    @classmethod
+    def _check_device(cls, value: str) -> str:
+        if value not in ("auto", "cpu", "cuda") and not (
+            value.startswith("cuda:") and value[5:].isdecimal()
+        ):
+            raise ValueError(f"must be auto, cpu, cuda or cuda:N, got {value!r}")
+        return value
+
+
+class Options(Section):
+    """Base class for a subclass's own config keys, which are written under `options:`."""
+
+
+@dataclass
+class Origin:
+    """Where a config came from. It plays no part in comparing two configs."""
+
+    file: str | None = field(default=None, compare=False)
+    places: dict[str, str] = field(default_factory=dict, compare=False)  # key -> "file:line"
+
+    @contextmanager
+    def locating(self) -> Iterator[None]:
+        """Add the file and line of the key at fault to a ConfigError raised in the block."""
+        try:
+            yield
+        except ConfigError as error:
+            if error.place is None and error.key is not None:
+                key = error.key
+                while key and key not in self.places:
+                    key = key.rpartition(".")[0]
+                error.place = self.places.get(key, self.file)
+            raise
+
+
+class Config(Section):
+    """A whole, validated config. Build one with `load_config`."""
+
+    agent: str | None = None
+    python_path: list[Folder] = []
+    env: EnvConfig = EnvConfig()
+    network: NetworkConfig = NetworkConfig()
+    ppo: PPOConfig = PPOConfig()
+    eval: EvalConfig = EvalConfig()
+    run: RunConfig = RunConfig()
+    options: dict[str, Any] = {}
+
+    _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @property
+    def origin(self) -> Origin:
+        return self._origin
+
+    def replace(self, section: str, **values: Any) -> Self:
+        """A copy with other values in one section. They are not validated."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
+
+    @property
+    def rollout_size(self) -> int:
+        return self.env.num_envs * self.ppo.rollout_steps
+
+    @property
+    def iterations(self) -> int:
+        return -(-self.ppo.total_steps // self.rollout_size)
+
+    @property
+    def initial_learning_rates(self) -> tuple[float, float]:
+        """The policy's and the value function's."""
+        policy, value = self.ppo.learning_rate, self.ppo.value_learning_rate
+        value = policy if value is None else value
+        return as_mapping(policy).initial_value, as_mapping(value).initial_value

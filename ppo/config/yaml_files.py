@@ -1,0 +1,169 @@
+"""YAML to plain data with the line of every key, and back."""
+
+import codecs
+import io
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
+
+from ppo.config.scalars import parse_number
+from ppo.errors import ConfigError
+
+MAX_VALUES = 100_000  # counted after aliases are expanded
+_TAG = "tag:yaml.org,2002:"
+_FREE_FORM = ("kwargs", "options")  # keys below these are the user's own, so their case matters
+
+
+def read_yaml(path: Path) -> tuple[Any, dict[str, str]]:
+    """The data in a file, and "file:line" for each dotted key."""
+    try:
+        raw = path.read_bytes()
+    except OSError as error:
+        raise ConfigError(f"cannot be read: {error.strerror}", place=str(path)) from None
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError("not UTF-8 text. Save it as UTF-8", place=f"{path}:{line}") from None
+    reader = _Reader(str(path), numbered=True)
+    return reader.read(text, ""), reader.places
+
+
+def read_override(key: str, text: str) -> tuple[Any, dict[str, str]]:
+    """As `read_yaml`, for the value in a `key=value` argument."""
+    reader = _Reader("command line", numbered=False)
+    return reader.read(text, key), {**reader.places, key: reader.source}
+
+
+def join_key(parent: str, name: Any) -> str:
+    return f"{parent}.{name}" if parent else str(name)
+
+
+def canonical_name(parent: str, name: Any) -> Any:
+    """The schema's spelling of a key that may have been written in another letter case."""
+    free_form = any(part in _FREE_FORM for part in parent.split("."))
+    return name.lower() if isinstance(name, str) and not free_form else name
+
+
+class _Reader:
+    def __init__(self, source: str, numbered: bool) -> None:
+        self.source = source
+        self.numbered = numbered
+        self.places: dict[str, str] = {}
+        self._yaml = YAML(typ="safe", pure=True)
+        self._values = 0
+
+    def read(self, text: str, key: str) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", YAMLWarning)
+                root = self._yaml.compose(text)
+                return None if root is None else self._convert(root, key)
+        except MarkedYAMLError as error:
+            raise self._syntax_error(error, text, key) from None
+        except YAMLError as error:
+            cause = str(error).splitlines()[0]
+            raise ConfigError(f"not valid YAML: {cause}", key, self.source) from None
+        except RecursionError:
+            message = "nested too deeply, or an alias contains itself"
+            raise ConfigError(message, key, self.source) from None
+
+    def _place(self, mark: Any) -> str:
+        return f"{self.source}:{mark.line + 1}" if self.numbered else self.source
+
+    def _syntax_error(self, error: MarkedYAMLError, text: str, key: str) -> ConfigError:
+        mark = error.problem_mark or error.context_mark
+        cause = " ".join(filter(None, [error.context, error.problem]))
+        if error.context_mark and error.context_mark.line != mark.line:
+            cause += f" (it starts on line {error.context_mark.line + 1})"
+        if "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
+            cause = "a tab, where YAML allows only spaces"
+        return ConfigError(f"not valid YAML: {cause}", key, self._place(mark))
+
+    def _convert(self, node: Node, key: str) -> Any:
+        self._values += 1
+        if self._values > MAX_VALUES:
+            raise ConfigError(f"holds more than {MAX_VALUES:,} values", place=self.source)
+        if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
+            place = self._place(node.start_mark)
+            raise ConfigError(f"the YAML tag {node.tag} is not supported", key, place)
+        if isinstance(node, MappingNode):
+            return self._convert_mapping(node, key)
+        if isinstance(node, SequenceNode):
+            items = []
+            for index, item in enumerate(node.value):
+                self.places[join_key(key, index)] = self._place(item.start_mark)
+                items.append(self._convert(item, join_key(key, index)))
+            return items
+        assert isinstance(node, ScalarNode)
+        if node.style is None and (number := parse_number(node.value)) is not None:
+            return number
+        if node.tag in (f"{_TAG}null", f"{_TAG}bool", f"{_TAG}int", f"{_TAG}float"):
+            try:
+                return self._yaml.constructor.construct_object(node)
+            except (ValueError, KeyError):
+                pass  # only looked like one: the schema reports it as text
+        return node.value
+
+    def _convert_mapping(self, node: MappingNode, key: str) -> dict[Any, Any]:
+        inherited: dict[Any, Any] = {}
+        for merged in _merged_nodes(node):
+            value = self._convert(merged, key)
+            if not isinstance(value, dict):
+                raise ConfigError("<< takes a mapping", key, self._place(merged.start_mark))
+            inherited = value | inherited
+        own: dict[Any, Any] = {}
+        for name_node, value_node in node.value:
+            place = self._place(name_node.start_mark)
+            if name_node.tag == f"{_TAG}merge":
+                continue
+            if not isinstance(name_node, ScalarNode):
+                raise ConfigError("a key must be a plain name", key, place)
+            name = canonical_name(key, self._convert(name_node, key))
+            child = join_key(key, name)
+            if name in own:
+                raise ConfigError(f"written twice; first at {self.places[child]}", child, place)
+            self.places[child] = place
+            own[name] = self._convert(value_node, child)
+        return inherited | own
+
+
+def _merged_nodes(node: MappingNode) -> Iterator[Node]:
+    for name, value in node.value:
+        if name.tag == f"{_TAG}merge":
+            yield from value.value if isinstance(value, SequenceNode) else [value]
+
+
+class _Representer(SafeRepresenter):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> ScalarNode:
+        # Unquoted, text such as 2^10 would be read back as a number.
+        style = None if parse_number(text) is None else "'"
+        return self.represent_scalar(f"{_TAG}str", text, style=style)
+
+    def represent_items(self, items: list[Any]) -> SequenceNode:
+        flat = not any(isinstance(item, dict) for item in items)
+        return self.represent_sequence(f"{_TAG}seq", items, flow_style=flat)
+
+
+_Representer.add_representer(str, _Representer.represent_text)
+_Representer.add_representer(list, _Representer.represent_items)
+
+
+def dump_yaml(data: Any) -> str:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.Representer = _Representer
+    yaml.default_flow_style = False
+    yaml.sort_base_mapping_type_on_output = False  # type: ignore[assignment]
+    text = io.StringIO()
+    yaml.dump(data, text)
+    return text.getvalue()

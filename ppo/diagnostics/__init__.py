@@ -1,0 +1,1 @@
+"""Finding out what went wrong: the NaN report, stuck detection, Markov-state images."""

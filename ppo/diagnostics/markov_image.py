@@ -1,0 +1,126 @@
+"""A picture of a Markov state."""
+
+import os
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
+
+GAP = 4  # pixels between frames
+_LEAST_FRAME_SIDE = 128
+_CHANNELS = (1, 3, 4)
+_NEGATIVE, _POSITIVE, _NOT_FINITE = (33, 102, 172), (178, 24, 43), (255, 0, 255)
+_CELL_WIDTH, _LINE_HEIGHT, _MARGIN, _MOST_LABELLED_ROWS = 72, 20, 36, 32
+
+
+def visualize_markov_state(
+    state: Any,
+    frame_shape: tuple[int, ...] | None = None,
+    *,
+    index: int = 0,
+    path: str | os.PathLike[str] | None = None,
+    show: bool = False,
+    wait: bool = False,
+) -> Image.Image:
+    """The frames of a state side by side, oldest first; for vectors, a heat map.
+
+    `state` is an array or tensor, [frames, ...] or [batch, frames, ...]; of a batch, entry `index`
+    is drawn. `frame_shape` is the shape of one observation. Without it, the last axes are taken
+    for an RGB or gray image if they can be one, so a batch of vector states needs it.
+
+    `path` saves the picture, `show` opens it in a window, and `wait` waits for Enter.
+    """
+    if isinstance(state, torch.Tensor):
+        state = state.detach().cpu()
+        state = state.float() if state.dtype == torch.bfloat16 else state
+    array = np.asarray(state)
+    shape = _guess_frame_shape(array) if frame_shape is None else tuple(frame_shape)
+    leading = array.ndim - len(shape)
+    if not array.size or not 0 <= leading <= 2 or array.shape[leading:] != shape:
+        raise ValueError(
+            f"a state of shape {array.shape} is not a frame, a stack or a batch of stacks of "
+            f"frames of shape {shape}"
+        )
+    frames = (array[index] if leading == 2 else array).reshape(-1, *shape)
+    if len(shape) in (2, 3):
+        image = _film_strip(frames)
+    else:
+        image = _heat_map(frames.reshape(len(frames), -1).astype(np.float64))
+    if path is not None:
+        image.save(path)
+    if show:
+        image.show(title="Markov state")
+    if wait:
+        input("Press Enter to continue.")
+    return image
+
+
+def _guess_frame_shape(array: NDArray[Any]) -> tuple[int, ...]:
+    shape = array.shape
+    if len(shape) <= 1 or (len(shape) == 2 and array.dtype != np.uint8):
+        return shape[-1:]
+    channels_last = len(shape) >= 3 and shape[-1] in _CHANNELS
+    channels_first = len(shape) >= 4 and shape[-3] == 3
+    return shape[-3:] if channels_last or channels_first or len(shape) > 4 else shape[-2:]
+
+
+def _film_strip(frames: NDArray[Any]) -> Image.Image:
+    if frames.ndim == 4:
+        if frames.shape[-1] not in _CHANNELS:
+            frames = np.moveaxis(frames, 1, -1)
+        if frames.shape[-1] != 3:  # not RGB: each channel becomes a gray frame of its own
+            frames = np.moveaxis(frames, -1, 1).reshape(-1, *frames.shape[1:3])
+    pixels = _to_bytes(frames)
+    zoom = -(-_LEAST_FRAME_SIDE // max(pixels.shape[1:3]))
+    tiles = [Image.fromarray(each.repeat(zoom, axis=0).repeat(zoom, axis=1)) for each in pixels]
+    width, height = tiles[0].size
+    strip = Image.new(tiles[0].mode, (len(tiles) * (width + GAP) - GAP, height), "white")
+    for position, tile in enumerate(tiles):
+        strip.paste(tile, (position * (width + GAP), 0))
+    return strip
+
+
+def _to_bytes(frames: NDArray[Any]) -> NDArray[np.uint8]:
+    """Bytes as they are, [0, 1] as black to white, any other range stretched to fit."""
+    if frames.dtype == np.uint8:
+        return frames
+    values = np.nan_to_num(frames.astype(np.float64), posinf=0, neginf=0)
+    low, high = min(values.min(), 0), max(values.max(), 1)
+    return np.asarray(((values - low) / (high - low) * 255).round(), np.uint8)
+
+
+def _heat_map(frames: NDArray[np.float64]) -> Image.Image:
+    """A column per frame and a row per feature: blue below 0, white at 0, red above."""
+    values = frames.T  # [feature, frame]
+    finite = np.isfinite(values)
+    limit = np.abs(values[finite]).max(initial=0) or 1.0
+    strength = np.where(finite, np.abs(values), 0)[..., None] / limit
+    hue = np.where(values[..., None] < 0, _NEGATIVE, _POSITIVE)
+    colours = np.where(finite[..., None], 255 + (hue - 255) * strength, _NOT_FINITE)
+
+    rows, columns = values.shape
+    labelled = rows <= _MOST_LABELLED_ROWS
+    row_height = _LINE_HEIGHT if labelled else max(1, _LINE_HEIGHT * _MOST_LABELLED_ROWS // rows)
+    size = (columns * _CELL_WIDTH, rows * row_height)
+    cells = Image.fromarray(colours.round().astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
+    image = Image.new("RGB", (_MARGIN + size[0] + GAP, 2 * _LINE_HEIGHT + size[1]), "white")
+    image.paste(cells, (_MARGIN, _LINE_HEIGHT))
+
+    draw, font = ImageDraw.Draw(image), ImageFont.load_default(12)
+
+    def write(x: float, y: float, text: str, colour: str = "black") -> None:
+        draw.text((x, y), text, fill=colour, font=font, anchor="mm")
+
+    centres = [_MARGIN + (column + 0.5) * _CELL_WIDTH for column in range(columns)]
+    for age, x in enumerate(reversed(centres)):
+        write(x, _LINE_HEIGHT / 2, f"t-{age}" if age else "t")
+    for row in range(0, rows, -(-_LINE_HEIGHT // row_height)):
+        y = _LINE_HEIGHT + (row + 0.5) * row_height
+        write(_MARGIN / 2, y, str(row), "gray")
+        for column, x in enumerate(centres if labelled else []):
+            dark = strength[row, column, 0] > 0.6
+            write(x, y, f"{values[row, column]:.3g}", "white" if dark else "black")
+    write(image.width / 2, image.height - _LINE_HEIGHT / 2, f"scale ±{limit:.3g}", "gray")
+    return image

@@ -1,0 +1,1 @@
+"""How and where the minibatch step runs. Nothing here knows about PPO."""

@@ -1,0 +1,1 @@
+"""Env backends behind one interface, with one reset convention."""

@@ -1,0 +1,61 @@
+"""The errors and the warning that ppo raises on purpose."""
+
+import difflib
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+
+class PPOError(Exception):
+    """A failure whose message names the cause. Commands print it without a traceback."""
+
+
+class ConfigError(PPOError, ValueError):
+    """Bad input. `key` is the dotted config key at fault and `place` is where it was written."""
+
+    def __init__(self, message: str, key: str | None = None, place: str | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.key = key
+        self.place = place
+
+    def __str__(self) -> str:
+        return ": ".join(part for part in (self.place, self.key, self.message) if part)
+
+
+class NonFiniteError(PPOError):
+    """A NaN, an infinity or a diverged update.
+
+    `report` is the content of nan_report.json, and `tensors` holds the offending data.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        report: dict[str, Any] | None = None,
+        tensors: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.report = report or {}
+        self.tensors = tensors or {}
+
+
+class PPOWarning(UserWarning):
+    """The run can go on, but probably not as intended."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PPOWarning, stacklevel=2)
+
+
+def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:
+    """The choice that `name` most likely misspells."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    matches = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=cutoff)
+    return by_lower[matches[0]] if matches else None
+
+
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """A sentence to append to a message; empty if nothing is close."""
+    match = nearest(name, choices)
+    return f" Did you mean {match}?" if match else ""

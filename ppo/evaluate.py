@@ -1,0 +1,49 @@
+"""Score a trained run.
+
+With no options this repeats the run's final test.
+
+examples:
+  ppo evaluate runs/my-run
+  ppo evaluate runs/my-run --checkpoint best --episodes 100 --json
+  ppo evaluate runs/my-run eval.random_when_stuck=true env.kwargs.g=12
+"""
+
+import argparse
+import json
+import sys
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+
+from ppo.command import at_least, make_parser, run_command
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("evaluate", __doc__)
+    parser.add_argument("run", help="a run folder, or a checkpoint file")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="an env or eval key")
+    parser.add_argument("--episodes", type=at_least(1), metavar="N", help="default: the run's own")
+    parser.add_argument("--seed", type=at_least(0), metavar="S", help="default: the run's own")
+    parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
+    parser.add_argument("--stochastic", action="store_true", help="sample the actions")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parsed = parser.parse_intermixed_args(argv)
+    return run_command(lambda: _evaluate(parsed))
+
+
+def _evaluate(arguments: argparse.Namespace) -> None:
+    from ppo.config.loading import override_saved_config
+    from ppo.envs.quiet import output_sent_to
+    from ppo.policy.loading import load_policy
+    from ppo.rollout.evaluation import Evaluator
+
+    # What the user's code prints must not end up inside the JSON.
+    with output_sent_to(sys.stderr) if arguments.json else nullcontext():
+        policy = load_policy(arguments.run, arguments.checkpoint)
+        config = override_saved_config(policy.config, arguments.overrides)
+        with config.origin.locating(), closing(Evaluator(policy, config)) as evaluator:
+            result = evaluator.test(arguments.episodes, arguments.seed, not arguments.stochastic)
+    print(json.dumps(result.to_dict()) if arguments.json else result)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

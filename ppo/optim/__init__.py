@@ -1,0 +1,1 @@
+"""Schedules, the Adam factory and learning-rate schedulers."""

@@ -1,0 +1,92 @@
+"""All the schedules of a run, stepped together."""
+
+import math
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from ppo.config.schedule import as_mapping, schedule_names
+from ppo.config.schema import Config, Options
+from ppo.errors import ConfigError
+from ppo.optim.learning_rate import CustomLRScheduler, get_lr_scheduler, schedules_by_group
+from ppo.optim.scheduler import get_scheduler, log_change
+
+_BUILT_IN = ("learning_rate", "value_learning_rate", "clip", "entropy_coef", "std")
+
+
+class ScheduledValues(dict[str, torch.Tensor]):
+    """Each scheduled value by name, in a device tensor that is only ever changed in place."""
+
+    def __init__(self, config: Config, options: Options, device: torch.device) -> None:
+        schedules = {"clip": config.ppo.clip, "entropy_coef": config.ppo.entropy_coef}
+        if config.ppo.std is not None:
+            schedules["std"] = config.ppo.std
+        for name in schedule_names(type(options)):
+            if name in _BUILT_IN:
+                raise ConfigError("ppo has a schedule of this name", f"options.{name}")
+            if getattr(options, name) is not None:
+                schedules[name] = getattr(options, name)
+        schedulers = (get_scheduler(s, config.iterations, name=n) for n, s in schedules.items())
+        self.iteration = 0
+        self.schedulers = {each.name: each for each in schedulers if not each.is_trainable}
+        for name, scheduler in self.schedulers.items():
+            self[name] = torch.tensor(scheduler.value, device=device)
+
+    def step(self) -> None:
+        self.iteration += 1
+        for name, scheduler in self.schedulers.items():
+            self[name].fill_(scheduler.step())
+
+    def metrics(self) -> dict[str, float]:
+        return {f"schedule/{name}": each.value for name, each in self.schedulers.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: scheduler.state_dict() for name, scheduler in self.schedulers.items()}
+
+
+class LearningRates:
+    """The rates of a run's optimizer, whichever kind of scheduler moves them."""
+
+    def __init__(self, config: Config, optimizer: Optimizer) -> None:
+        schedule, value_schedule = config.ppo.learning_rate, config.ppo.value_learning_rate
+        schedules = map(as_mapping, schedules_by_group(optimizer, schedule, value_schedule))
+        self._optimizer = optimizer
+        self._reported: dict[str, int] = {}  # the first group that follows each schedule
+        self._verbose: set[str] = set()
+        for index, each in enumerate(schedules):
+            group = optimizer.param_groups[index]
+            name = "value_learning_rate" if group.get("name") == "value" else "learning_rate"
+            self._reported.setdefault(name, index)
+            if each.verbose:
+                self._verbose.add(name)
+            # A subclass that gave a group its own rate keeps it; the schedule gives the shape.
+            rate = float(group["lr"])
+            if each.initial_value and not math.isclose(rate, each.initial_value, rel_tol=1e-6):
+                group.setdefault("lr_scale", rate / each.initial_value)
+        if value_schedule is not None and "value_learning_rate" not in self._reported:
+            message = 'has no effect: the optimizer has no parameter group with "name": "value"'
+            raise ConfigError(message, "ppo.value_learning_rate")
+        self.scheduler = get_lr_scheduler(optimizer, schedule, config.iterations, value_schedule)
+        self.values = self._read()
+
+    def _read(self) -> dict[str, float]:
+        groups = self._optimizer.param_groups
+        return {name: float(groups[index]["lr"]) for name, index in self._reported.items()}
+
+    def step(self, kl: float) -> None:
+        if self.scheduler is None:
+            return
+        if isinstance(self.scheduler, CustomLRScheduler):
+            self.scheduler.step(kl=kl)
+        else:
+            self.scheduler.step()
+        before, self.values = self.values, self._read()
+        for name in sorted(self._verbose):
+            log_change(name, self.scheduler.last_epoch, before[name], self.values[name])
+
+    def metrics(self) -> dict[str, float]:
+        return {f"schedule/{name}": value for name, value in self._read().items()}
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return None if self.scheduler is None else self.scheduler.state_dict()

@@ -1,0 +1,1 @@
+"""The network, and everything else between a raw observation and an env action."""

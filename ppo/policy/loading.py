@@ -1,0 +1,72 @@
+"""A policy to and from a checkpoint."""
+
+import os
+from typing import Any
+
+import torch
+
+from ppo.config.loading import load_config
+from ppo.config.references import import_object, is_importable
+from ppo.config.schema import Config
+from ppo.config.section import validate
+from ppo.errors import ConfigError
+from ppo.policy.network import ActorCritic, NetworkSpec
+from ppo.policy.policy import Policy
+from ppo.records.checkpoints import find_checkpoint, read_checkpoint
+from ppo.spaces.kinds import space_from_data, space_to_data
+
+
+def policy_to_data(policy: Policy) -> dict[str, Any]:
+    """The part of a checkpoint that `load_policy` reads."""
+    return {
+        "config": policy.config.model_dump(),
+        "observation_space": space_to_data(policy.observation_space),
+        "action_space": space_to_data(policy.action_space),
+        "custom_network": type(policy.network) is not ActorCritic,
+        "policy": policy.state_dict(),
+    }
+
+
+def load_policy(
+    run: str | os.PathLike[str],
+    checkpoint: str = "last",
+    *,
+    device: str | torch.device = "cpu",
+    agent: type | None = None,
+) -> Policy:
+    """The policy saved in a run folder or a checkpoint file. No env is built.
+
+    A run with a custom network imports its PPO subclass by name; pass it as `agent` if it cannot
+    be imported.
+    """
+    path = find_checkpoint(run, checkpoint)
+    data = read_checkpoint(path)
+    config = load_config(data["config"])
+    network_class, options = ActorCritic, None
+    if data["custom_network"]:
+        owner: Any = agent or _import_agent(config)
+        network_class = owner.network_class
+        options = validate(owner.Options, config.options, "options")
+    spaces = space_from_data(data["observation_space"]), space_from_data(data["action_space"])
+    with torch.random.fork_rng(devices=[]):  # initialisation must not use up the caller's numbers
+        policy = Policy(network_class(NetworkSpec(*spaces, config, options)))
+    try:
+        policy.load_state_dict(data["policy"])
+    except RuntimeError as error:
+        message = f"{path} does not fit {network_class.__name__} as it is defined now. {error}"
+        raise ConfigError(message) from None
+    policy.network.to(device)
+    return policy
+
+
+def _import_agent(config: Config) -> Any:
+    reference = config.agent or ""
+    try:
+        return import_object(reference, "agent", config.python_path)
+    except ConfigError:
+        if is_importable(reference):
+            raise
+    raise ConfigError(
+        f"this run's network belongs to {reference}, which cannot be imported. "
+        "Pass the class: load_policy(run, agent=MyAgent)"
+    )

@@ -1,0 +1,62 @@
+"""Running normalisation of observations and rewards."""
+
+import torch
+from torch import nn
+
+_CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
+_EPSILON = 1e-8
+
+
+class RunningMoments(nn.Module):
+    """Mean and variance of all that was seen, in float64 so a large mean costs no precision."""
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.count = nn.Buffer(torch.zeros((), dtype=torch.float64))
+        self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
+        self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
+
+    def update(self, samples: torch.Tensor) -> None:
+        """Merge `samples`, [n, *shape], by Chan's formula for pooled moments."""
+        if len(samples) == 0:
+            return
+        variance, mean = torch.var_mean(samples.to(self.mean), dim=0, correction=0)
+        share = len(samples) / self.count.add_(len(samples))
+        shift = mean - self.mean
+        self.variance.lerp_(variance + (1 - share) * shift * shift, share)
+        self.mean.lerp_(mean, share)
+
+    @property
+    def std(self) -> torch.Tensor:
+        return (self.variance + _EPSILON).sqrt()
+
+
+class ObservationNormalizer(RunningMoments):
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        return ((frames.to(self.mean) - self.mean) / self.std).clamp(-_CLIP, _CLIP).float()
+
+
+class RewardScaler(nn.Module):
+    """Divides rewards by the running std of the discounted return.
+
+    The mean is kept: shifting rewards would change whether ending an episode pays.
+    """
+
+    def __init__(self, num_envs: int, gamma: float) -> None:
+        super().__init__()
+        self.gamma = gamma
+        self.moments = RunningMoments()
+        self.returns = nn.Buffer(torch.zeros(num_envs, dtype=torch.float64))
+
+    def forward(
+        self, rewards: torch.Tensor, ended: torch.Tensor, valid: torch.Tensor
+    ) -> torch.Tensor:
+        """Learn from one rollout and return its scaled rewards. All are [time, env]."""
+        returns = []
+        running = self.returns
+        for reward, goes_on in zip(rewards.double() * valid, ~ended, strict=True):
+            returns.append(reward.add(running, alpha=self.gamma))
+            running = returns[-1] * goes_on
+        self.returns.copy_(running)
+        self.moments.update(torch.stack(returns)[valid])
+        return (rewards / self.moments.std).clamp(-_CLIP, _CLIP)

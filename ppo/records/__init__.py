@@ -1,0 +1,1 @@
+"""What a run leaves behind: its folder, checkpoints, TensorBoard, CSV and terminal output."""

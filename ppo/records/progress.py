@@ -1,0 +1,62 @@
+"""What a run prints: a live bar on a terminal, plain lines anywhere else."""
+
+import sys
+import time
+from collections.abc import Mapping
+from datetime import timedelta
+
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+_SECONDS_BETWEEN_REDRAWS = 0.1
+_SECONDS_BETWEEN_LINES = 10.0
+
+
+class ProgressDisplay:
+    def __init__(self, total_steps: int, enabled: bool) -> None:
+        self._total = total_steps
+        self._enabled = enabled
+        self._started = self._shown = time.monotonic()
+        self._returns: dict[str, float] = {}
+        self._bar: Progress | None = None
+
+    def start(self, header: Mapping[str, str]) -> None:
+        width = max(map(len, header))
+        self.say("".join(f"{name:<{width}}  {text}\n" for name, text in header.items()))
+        if self._enabled and sys.stdout.isatty():
+            # Redrawn from this thread: a background one would draw while env.quiet hides output.
+            text = TextColumn("{task.description}", markup=False)
+            self._bar = Progress(BarColumn(bar_width=None), text, auto_refresh=False, expand=True)
+            self._bar.add_task("starting", total=self._total)
+            self._bar.start()
+
+    def update(self, step: int, metrics: Mapping[str, float]) -> None:
+        for label, tag in ("return", "train/return"), ("eval", "eval/return"):
+            if tag in metrics:
+                self._returns[label] = metrics[tag]
+        now = time.monotonic()
+        pause = _SECONDS_BETWEEN_LINES if self._bar is None else _SECONDS_BETWEEN_REDRAWS
+        if now - self._shown < pause and "eval/return" not in metrics:
+            return
+        self._shown = now
+        status = self._status(step, now - self._started)
+        if self._bar is None:
+            self.say(status)
+        else:
+            self._bar.update(TaskID(0), completed=step, description=status, refresh=True)
+
+    def stop(self) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+            self._bar = None
+
+    def say(self, text: str) -> None:
+        if self._enabled:
+            print(text, flush=True)
+
+    def _status(self, step: int, seconds: float) -> str:
+        parts = [f"{step:,}/{self._total:,}"]
+        parts += [f"{label} {value:.5g}" for label, value in sorted(self._returns.items())[::-1]]
+        if step:
+            left = timedelta(seconds=round(max(self._total - step, 0) * seconds / step))
+            parts += [f"{step / seconds:,.0f} steps/s", f"{left} left"]
+        return "  ".join(parts)

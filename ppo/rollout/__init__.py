@@ -1,0 +1,1 @@
+"""Playing the envs, and turning the result into advantages and minibatches."""

@@ -1,0 +1,31 @@
+"""Generalised advantage estimation (Schulman et al. 2016)."""
+
+import torch
+
+
+def generalized_advantages(
+    rewards: torch.Tensor,
+    values: torch.Tensor,
+    next_values: torch.Tensor,
+    terminated: torch.Tensor,
+    truncated: torch.Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> torch.Tensor:
+    """All tensors are [time, env].
+
+    A truncated episode would have gone on, so its last state's value counts; a terminated one has
+    no future. Either way the trace stops, because the next step belongs to another episode.
+    """
+    errors = rewards + gamma * next_values.masked_fill(terminated, 0) - values
+    decays = gamma * gae_lambda * ~(terminated | truncated)
+    advantages = [torch.zeros_like(errors[0])]
+    for error, decay in zip(errors.flip(0), decays.flip(0), strict=True):
+        advantages.append(torch.addcmul(error, decay, advantages[-1]))
+    return torch.stack(advantages[:0:-1])
+
+
+def standardize(advantages: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+    """Mean 0 and std 1 over the rollout's transitions, so that no minibatch is too small for it."""
+    real = advantages[valid]
+    return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)

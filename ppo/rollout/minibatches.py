@@ -1,0 +1,57 @@
+"""The samples of a rollout, and the order in which an epoch visits them."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+
+from ppo.rollout.buffer import Rollout
+
+
+@dataclass
+class Batch:
+    """Samples to learn from. Every tensor is [sample, ...]."""
+
+    indices: torch.Tensor  # time * num_envs + env, the sample's place in the rollout
+    states: torch.Tensor  # [sample, frame, ...]
+    actions: torch.Tensor
+    old_log_probs: torch.Tensor
+    old_values: torch.Tensor
+    advantages: torch.Tensor
+    returns: torch.Tensor
+    extras: dict[str, torch.Tensor]
+
+    @classmethod
+    def from_rollout(
+        cls, rollout: Rollout, advantages: torch.Tensor, returns: torch.Tensor
+    ) -> Self:
+        return cls(
+            indices=torch.arange(returns.numel(), device=returns.device),
+            states=rollout.states.flatten(0, 1),
+            actions=rollout.actions.flatten(0, 1),
+            old_log_probs=rollout.log_probs.flatten(),
+            old_values=rollout.values.flatten(),
+            advantages=advantages.flatten(),
+            returns=returns.flatten(),
+            extras={name: each.detach().flatten(0, 1) for name, each in rollout.extras.items()},
+        )
+
+    def select(self, indices: torch.Tensor) -> Self:
+        def rows(tensors: dict[str, Any]) -> dict[str, torch.Tensor]:
+            return {name: each.index_select(0, indices) for name, each in tensors.items()}
+
+        own = {name: each for name, each in vars(self).items() if name != "extras"}
+        return type(self)(**rows(own), extras=rows(self.extras))
+
+
+def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int) -> torch.Tensor:
+    """Sample indices, [epoch, minibatch, size], that never name a reset step.
+
+    An epoch visits every transition. If they do not divide evenly, the last minibatch is filled up
+    with the epoch's first ones, so that every step has the same shape.
+    """
+    candidates = valid.flatten().cpu().nonzero().squeeze(1)
+    count = len(candidates)
+    slots = torch.arange(-(-count // size) * size) % count
+    order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
+    return candidates[order].view(epochs, -1, size).to(valid.device)

@@ -1,0 +1,48 @@
+"""Seeds: one number per run, split into streams that do not overlap."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import IntEnum
+
+import numpy as np
+import torch
+
+
+class Stream(IntEnum):
+    NETWORK = 0
+    TRAINING = 1  # action noise and minibatch order
+    ENVS = 2
+    VALIDATION = 3  # the evaluations that choose `best`
+    TEST = 4
+
+
+def derive_seed(seed: int, stream: Stream) -> int:
+    """A seed for one purpose.
+
+    Vector envs seed env i with seed + i, so runs 0 and 1 would share most of their episodes if
+    the run's seed were used as it is. Thirty bits leave room for i within an int32.
+    """
+    return int(np.random.SeedSequence(seed, spawn_key=(int(stream),)).generate_state(1)[0]) >> 2
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the global generators of Python, NumPy and torch (every device)."""
+    seed = int(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.manual_seed(seed)
+
+
+@contextmanager
+def isolated_randomness(seed: int) -> Iterator[None]:
+    """Seed the global generators for a block, and put their states back after it."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        with torch.random.fork_rng(devices=gpus):
+            seed_everything(seed)
+            yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

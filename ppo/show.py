@@ -1,0 +1,79 @@
+"""Draw the Markov state that the network receives.
+
+A run is played by its trained policy, and a config by an untrained one.
+
+examples:
+  ppo show cartpole env.markov_length=4
+  ppo show runs/my-run --steps 50 -o state.png
+"""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ppo.command import at_least, load_arguments, make_parser, run_command
+from ppo.config.loading import override_saved_config
+from ppo.errors import ConfigError
+
+if TYPE_CHECKING:
+    from ppo.rollout.collector import Collector
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = make_parser("show", __doc__)
+    parser.add_argument("source", metavar="CONFIG_OR_RUN", help="a config, or a run folder")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="override a config key")
+    parser.add_argument("-o", "--output", default="markov_state.png", metavar="FILE.png")
+    parser.add_argument("--steps", type=at_least(0), default=8, help="steps played first (8)")
+    parser.add_argument("--window", action="store_true", help="also open the picture")
+    parser.add_argument("--wait", action="store_true", help="wait for Enter before exiting")
+    parsed = parser.parse_intermixed_args(argv)
+    return run_command(lambda: _show(parsed))
+
+
+def _show(arguments: argparse.Namespace) -> None:
+    is_run = Path(arguments.source, "checkpoints").is_dir() or arguments.source.endswith(".pt")
+    collector = (_from_run if is_run else _from_config)(arguments.source, arguments.overrides)
+    from ppo.diagnostics.markov_image import visualize_markov_state
+
+    with closing(collector.envs):
+        inputs = collector.preview(arguments.steps)[0]
+    try:
+        visualize_markov_state(
+            inputs,
+            inputs.shape[1:],
+            path=arguments.output,
+            show=arguments.window,
+            wait=arguments.wait,
+        )
+    except (OSError, ValueError) as error:
+        raise ConfigError(f"cannot write {arguments.output}: {error}") from None
+    print(f"Wrote {arguments.output}: a state of shape {tuple(inputs.shape)}, oldest frame first")
+
+
+def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
+    config = load_arguments(source, overrides).replace("run", dir=None, device="cpu")
+    from ppo.trainer import PPO
+
+    return PPO(config).collector
+
+
+def _from_run(source: str, overrides: Sequence[str]) -> "Collector":
+    from ppo.policy.loading import load_policy
+    from ppo.rollout.collector import Collector
+    from ppo.rollout.evaluation import Evaluator
+    from ppo.seeding import seed_everything
+
+    policy = load_policy(source)
+    config = override_saved_config(policy.config, overrides)
+    with config.origin.locating():
+        envs = Evaluator(policy, config).open(episodes=1)
+    seed_everything(config.run.seed)
+    return Collector(envs, policy, config, frozen=True)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

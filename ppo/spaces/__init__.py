@@ -1,0 +1,1 @@
+"""Gymnasium spaces to and from tensors."""

@@ -1,0 +1,75 @@
+"""Descriptions of an agent: the header for people, and the facts for run.json."""
+
+import platform
+import shlex
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium import spaces
+
+import ppo
+from ppo.engines.hardware import usable_cpus
+from ppo.policy.network import ActorCritic
+from ppo.spaces.kinds import Space
+
+if TYPE_CHECKING:
+    from ppo.trainer import PPO
+
+
+def header(agent: "PPO", folder: Path) -> dict[str, str]:
+    env = agent.config.env
+    stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
+    repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
+    lines = {
+        "config": agent.config.origin.file,
+        "agent": agent.config.agent,
+        "env": f"{env.id} x {env.num_envs}",
+        "observations": _describe_space(agent.observation_space) + stack,
+        "actions": _describe_space(agent.action_space) + repeat,
+        "network": _describe_network(agent),
+        "device": f"{agent.device} ({agent.hardware.reason})",
+        "run folder": str(folder),
+        "watch with": f"tensorboard --logdir {shlex.quote(str(folder))}",
+    }
+    return {name: text for name, text in lines.items() if text}
+
+
+def run_facts(agent: "PPO") -> dict[str, Any]:
+    on_gpu = agent.device.type == "cuda"
+    envs = agent.collector.envs
+    return {
+        "started": datetime.now(UTC).isoformat(timespec="seconds"),
+        "versions": {
+            "python": platform.python_version(),
+            **{module.__name__: str(module.__version__) for module in (ppo, torch, np, gymnasium)},
+        },
+        "hardware": {
+            "platform": platform.platform(),
+            "cpus": usable_cpus(),
+            "threads": agent.hardware.threads,
+            "gpu": torch.cuda.get_device_name(agent.device) if on_gpu else None,
+        },
+        "device": {"name": str(agent.device), "reason": agent.hardware.reason},
+        "engine": {"name": agent.engine.name, "reason": agent.engine.reason},
+        "backend": {"name": envs.name, "reason": envs.reason},
+    }
+
+
+def _describe_space(space: Space) -> str:
+    return f"Box {space.shape} {space.dtype}" if isinstance(space, spaces.Box) else str(space)
+
+
+def _describe_network(agent: "PPO") -> str:
+    sizes = agent.config.network
+    if type(agent.network) is not ActorCritic:
+        shape = type(agent.network).__name__
+    elif sizes.shared:
+        shape = f"shared {sizes.policy}, {sizes.activation}"
+    else:
+        value = sizes.policy if sizes.value is None else sizes.value
+        shape = f"policy {sizes.policy}, value {value}, {sizes.activation}"
+    return f"{shape}; {sum(each.numel() for each in agent.network.parameters()):,} parameters"

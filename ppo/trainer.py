@@ -1,0 +1,257 @@
+"""Proximal Policy Optimization (Schulman et al. 2017): collect, estimate advantages, update."""
+
+from functools import cached_property
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import torch
+
+from ppo import assembly, checks
+from ppo.agent_modules import AgentModules
+from ppo.config import schema
+from ppo.config.loading import ConfigSource
+from ppo.diagnostics.nan_report import DIVERGED
+from ppo.engines.eager import EagerEngine
+from ppo.envs.opening import EnvSource
+from ppo.monitor import Monitor
+from ppo.optim.adam import get_optimizer
+from ppo.optim.descent import Descent
+from ppo.optim.schedules import LearningRates, ScheduledValues
+from ppo.policy.network import ActorCritic, Output
+from ppo.policy.normalizers import RewardScaler
+from ppo.review import UpdateReview
+from ppo.rollout.advantages import generalized_advantages, standardize
+from ppo.rollout.buffer import Rollout
+from ppo.rollout.evaluation import Evaluation
+from ppo.rollout.minibatches import Batch, shuffled_epochs
+from ppo.seeding import Stream, derive_seed, seed_everything
+
+Tensor = torch.Tensor
+
+
+class PPO:
+    """Trains a policy on a Gymnasium env. docs/subclassing.md lists what a subclass may override.
+
+    `config` is a path, a shipped config's name, a dict or a Config. `env` stands in for `env.id`:
+    a function that builds one env, or a VectorEnv. `eval_env` does the same for evaluation alone.
+    """
+
+    network_class: ClassVar[type[ActorCritic]] = ActorCritic
+    Options = schema.Options
+
+    def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
+        # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
+        return super().__new__(assembly.agent_class(cls, config) if cls is PPO else cls)
+
+    def __init__(
+        self,
+        config: ConfigSource = None,
+        env: EnvSource | None = None,
+        eval_env: EnvSource | None = None,
+    ) -> None:
+        parts = assembly.assemble(type(self), config, env, eval_env)
+        self.config, self.options, self.policy = parts.config, parts.options, parts.policy
+        self.hardware, self.device = parts.hardware, parts.hardware.device
+        self.observation_space = self.policy.observation_space
+        self.action_space = self.policy.action_space
+        self.collector, self.evaluator = parts.collector, parts.evaluator
+        self.reward_scaler = RewardScaler(self.config.env.num_envs, self.config.ppo.gamma)
+        self.scheduled = ScheduledValues(self.config, self.options, self.device)
+        self.engine = EagerEngine(self.minibatch_step)
+        self.steps = self.iteration = 0
+        self.run_dir: Path | None = None
+        self._stopping = False
+        self._review = UpdateReview(self)
+        self.owned = AgentModules(self)
+
+    @property
+    def network(self) -> ActorCritic:
+        return self.policy.network
+
+    # The algorithm.
+
+    def train(self) -> Evaluation:
+        """Train for `ppo.total_steps`, and return the final policy's test score."""
+        with self.hardware.in_use(), Monitor(self) as monitor:
+            seed_everything(derive_seed(self.config.run.seed, Stream.TRAINING))
+            self.on_train_start()
+            self.prepare()
+            monitor.begin()
+            while self.steps < self.config.ppo.total_steps and not self._stopping:
+                self.on_iteration_start()
+                rollout = self.collect()
+                self.estimate(rollout)
+                metrics = self.update(rollout)
+                self.iteration += 1
+                monitor.measure(metrics)
+                self.step_schedules(metrics)
+                monitor.evaluate_if_due(metrics)
+                self.on_iteration_end(metrics)
+                monitor.record(metrics)
+            result = monitor.finish()
+            self.on_train_end()
+        return result
+
+    def collect(self) -> Rollout:
+        """Play `ppo.rollout_steps` in every env, and move the result to the device."""
+        rollout = self.collector.collect()
+        self.steps += int(rollout.valid.sum())
+        rollout = rollout.to(self.device)
+        rollout.score(self.network)
+        return rollout
+
+    def estimate(self, rollout: Rollout) -> None:
+        """Turn a rollout into `self.samples`, which minibatches are drawn from."""
+        rollout.rewards = checks.rewards(self, rollout, self.compute_rewards(rollout))
+        if self.config.ppo.normalize_rewards:
+            rollout.rewards = self.reward_scaler(rollout.rewards, rollout.ended, rollout.valid)
+        advantages, returns = checks.estimates(self, rollout, self.compute_advantages(rollout))
+        if self.config.ppo.normalize_advantages:
+            advantages = standardize(advantages, rollout.valid)
+        self.samples = Batch.from_rollout(rollout, advantages, returns)
+
+    def update(self, rollout: Rollout) -> dict[str, float]:
+        """Epochs of minibatch steps. An update that fails is undone as a whole."""
+        if not rollout.valid.any():
+            return {}  # a one-step rollout in which every env was only being reset
+        ppo = self.config.ppo
+        epochs = shuffled_epochs(rollout.valid, ppo.minibatch_size, ppo.epochs)
+        results = []
+        with self.descent.transaction(self.owned.verified()):
+            with self.network.learning():
+                for minibatches in epochs:
+                    results.append(self.engine.run(minibatches))
+                    if self.descent.halted:  # by a NaN, or because the KL target was passed
+                        break
+            return self._review(rollout, epochs, results)
+
+    def minibatch_step(self, indices: Tensor) -> dict[str, Tensor]:
+        """One gradient step. Tensors only, of fixed shapes: nothing here reads the device."""
+        batch = self.samples.select(indices)
+        output = self.forward(batch)
+        losses = checks.losses(self, self.losses(batch, output))
+        total = torch.stack(list(losses.values())).sum()
+        with torch.no_grad():
+            log_ratio = output.log_prob - batch.old_log_probs
+            kl = (log_ratio.expm1() - log_ratio).mean()  # unbiased, and never negative
+            clipped = (output.ratio - 1).abs() > self.scheduled["clip"]
+            veto = diverged = log_ratio.mean() < -DIVERGED
+            if self.config.ppo.target_kl is not None:
+                veto = veto | (kl > 1.5 * self.config.ppo.target_kl)
+        gradient_norm = self.descent.step(total, veto)
+        return {f"loss/{name}": loss.detach() for name, loss in losses.items()} | {
+            "loss/total": total.detach(),
+            "update/approx_kl": kl,
+            "update/clip_fraction": clipped.float().mean(),
+            "update/gradient_norm": gradient_norm,
+            "diverged": diverged,
+            "halted": self.descent.halted.clone(),
+        }
+
+    def forward(self, batch: Batch) -> Output:
+        output = self.network.checked_output(batch.states)
+        output.log_prob = output.distribution.log_prob(batch.actions)
+        output.ratio = (output.log_prob - batch.old_log_probs).exp()
+        return output
+
+    def step_schedules(self, metrics: dict[str, float]) -> None:
+        # Once per iteration. A vector env that spends steps on resets needs extra iterations to
+        # reach the budget; schedules sit those out, so that they still end with the run.
+        if self.steps // self.config.rollout_size > self.scheduled.iteration:
+            self.learning_rates.step(metrics["update/approx_kl"])
+            self.scheduled.step()
+            if "std" in self.scheduled:
+                self.network.set_std(self.scheduled["std"])
+
+    # The objective. Override any of these.
+
+    def losses(self, batch: Batch, output: Output) -> dict[str, Tensor]:
+        """Named scalars. Their sum is minimised, and each is logged as loss/<name>."""
+        return {
+            "policy": self.policy_loss(batch, output),
+            "value": self.config.ppo.value_coef * self.value_loss(batch, output),
+            "entropy": self.scheduled["entropy_coef"] * self.entropy_loss(batch, output),
+        }
+
+    def policy_loss(self, batch: Batch, output: Output) -> Tensor:
+        clip = self.scheduled["clip"]
+        clipped_ratio = output.ratio.clamp(1 - clip, 1 + clip)
+        return -torch.min(output.ratio * batch.advantages, clipped_ratio * batch.advantages).mean()
+
+    def value_loss(self, batch: Batch, output: Output) -> Tensor:
+        errors = (output.value - batch.returns).square()
+        if (clip := self.config.ppo.value_clip) is not None:
+            clipped_value = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
+            errors = torch.max(errors, (clipped_value - batch.returns).square())
+        return errors.mean()
+
+    def entropy_loss(self, batch: Batch, output: Output) -> Tensor:
+        return -output.distribution.entropy().mean()
+
+    def compute_rewards(self, rollout: Rollout) -> Tensor:
+        """The rewards to learn from, [time, env]. Reported returns stay the env's own."""
+        return rollout.rewards
+
+    def compute_advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        """The advantages, and the returns that the critic learns. Both are [time, env]."""
+        advantages = generalized_advantages(
+            rollout.rewards,
+            rollout.values,
+            rollout.next_values,
+            rollout.terminated,
+            rollout.truncated,
+            self.config.ppo.gamma,
+            self.config.ppo.gae_lambda,
+        )
+        return advantages, advantages + rollout.values
+
+    def build_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        """`groups` are torch parameter groups named "policy" and "value", with their rates."""
+        policy, value = groups
+        return get_optimizer(policy["params"], value["params"], policy["lr"], value["lr"])
+
+    # Hooks.
+
+    def on_train_start(self) -> None:
+        """The last chance to add modules."""
+
+    def on_iteration_start(self) -> None:
+        """Before each rollout."""
+
+    def on_iteration_end(self, metrics: dict[str, float]) -> None:
+        """After each update. Whatever is added to `metrics` is logged."""
+
+    def on_train_end(self) -> None:
+        """After the final test of a run that did not fail."""
+
+    # Using the agent.
+
+    def evaluate(
+        self, episodes: int | None = None, *, seed: int | None = None, deterministic: bool = True
+    ) -> Evaluation:
+        """Score the current policy on test seeds, which never choose `best`."""
+        try:
+            with self.hardware.in_use():
+                return self.evaluator.test(episodes, seed, deterministic)
+        finally:
+            self.evaluator.close()
+
+    def stop(self) -> None:
+        """From a hook: end training after this iteration, as if the budget were spent."""
+        self._stopping = True
+
+    def close(self) -> None:
+        """Close the envs. `train` does it itself."""
+        self.collector.envs.close()
+        self.evaluator.close()
+
+    @cached_property
+    def optimizer(self) -> torch.optim.Optimizer:
+        """Built on first use, so that it includes the modules that a subclass adds."""
+        return self.build_optimizer(self.owned.parameter_groups())
+
+    def prepare(self) -> None:
+        """Build what an update needs. `train` calls it once a subclass's modules all exist."""
+        self.descent = Descent(self.optimizer, self.config.ppo.max_grad_norm)
+        with self.config.origin.locating():
+            self.learning_rates = LearningRates(self.config, self.optimizer)
