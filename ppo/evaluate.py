@@ -37,7 +37,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     from ppo.rollout.evaluation import Evaluator
 
     # What the user's code prints must not end up inside the JSON.
-    with output_sent_to(sys.stderr) if arguments.json else nullcontext():
+    with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
         policy = load_policy(arguments.run, arguments.checkpoint)
         config = override_saved_config(policy.config, arguments.overrides)
         with config.origin.locating(), closing(Evaluator(policy, config)) as evaluator:

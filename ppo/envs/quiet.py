@@ -23,17 +23,17 @@ def _flush() -> None:
 
 
 @contextmanager
-def output_sent_to(target: TextIO) -> Iterator[None]:
-    """Send standard output and error to `target`, both Python's streams and the descriptors."""
+def output_sent_to(stream: TextIO, target: int) -> Iterator[None]:
+    """Send standard output and error elsewhere: Python's to `stream`, C's to `target`."""
     _flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
         for descriptor in saved:
-            os.dup2(target.fileno(), descriptor)
-        with redirect_stdout(target), redirect_stderr(target):
+            os.dup2(target, descriptor)
+        with redirect_stdout(stream), redirect_stderr(stream):
             yield
     finally:
-        target.flush()
+        stream.flush()
         _flush()
         for descriptor, original in saved.items():
             os.dup2(original, descriptor)
@@ -42,7 +42,10 @@ def output_sent_to(target: TextIO) -> Iterator[None]:
 
 @contextmanager
 def silence() -> Iterator[None]:
-    with open(os.devnull, "w", encoding="utf-8") as nowhere, output_sent_to(nowhere):
+    with (
+        open(os.devnull, "w", encoding="utf-8") as nowhere,
+        output_sent_to(nowhere, nowhere.fileno()),
+    ):
         yield
 
 

@@ -1,0 +1,56 @@
+import ast
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from ppo import PPO, load_config
+from ppo.config.loading import shipped_configs
+from tests.harness import ROOT, column, python
+
+LAYERS = "engines rollout policy envs spaces optim diagnostics records config".split()  # noqa: SIM905
+
+
+def test_imports_point_down_the_layers():
+    for rank, layer in enumerate(LAYERS):
+        allowed = {*LAYERS[rank:], "seeding", "errors"}
+        for path in (ROOT / "ppo" / layer).glob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.ImportFrom) and node.module.startswith("ppo."):
+                    assert node.module.split(".")[1] in allowed, f"{path} imports {node.module}"
+
+
+@pytest.mark.parametrize(("name", "score"), [("cartpole", 150), ("pendulum_annealed", -900)])
+def test_shipped_configs_make_progress_in_a_short_run(name, score):
+    short = ["ppo.total_steps=20_000", "eval.every=1e9", "eval.test_episodes=8"]
+    agent = PPO(load_config(name, short))
+    assert agent.train().mean_return > score > column(agent.run_dir, "eval_return")[0]
+
+
+def test_the_wheel_is_whole_and_trains_outside_the_checkout():
+    for name in "ppo", "configs":
+        shutil.copytree(ROOT / name, Path("source", name))
+    for name in "setup.cfg", "pyproject.toml", "README.md":
+        shutil.copy(ROOT / name, "source")
+    built = python("-m", "build", "--wheel", "--no-isolation", "-o", ".", "source")
+    assert built.returncode == 0, built.stderr
+    (wheel,) = Path().glob("ppo_trainer-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        archive.extractall("site")
+        names = set(archive.namelist())
+    assert {path.relative_to(ROOT).as_posix() for path in (ROOT / "ppo").rglob("*.py")} <= names
+    assert {f"ppo/configs/{name}.yaml" for name in shipped_configs()} <= names
+
+    short = ["ppo.total_steps=100", "eval.every=0", "eval.test_episodes=1"]
+    done = subprocess.run(
+        [sys.executable, "-m", "ppo", "train", "pendulum_annealed", *short],
+        capture_output=True,
+        text=True,
+        env=os.environ | {"PYTHONPATH": "site"},
+    )
+    assert done.returncode == 0, done.stderr
+    assert "site/ppo/configs/pendulum_annealed.yaml" in done.stdout
