@@ -29,9 +29,9 @@ class Descent:
             parameter.grad = None
         loss.backward()
         gradients = [each.grad for each in self.parameters if each.grad is not None]
-        norm = nn.utils.get_total_norm(gradients, foreach=True)
+        norm = nn.utils.get_total_norm(gradients)
         if self.max_grad_norm is not None:
-            nn.utils.clip_grads_with_norm_(self.parameters, self.max_grad_norm, norm, foreach=True)
+            nn.utils.clip_grads_with_norm_(self.parameters, self.max_grad_norm, norm)
         self.halted |= veto | ~(loss.detach() + norm).isfinite()
         if self._skips_on_device:
             self.optimizer.found_inf = self.halted.float()  # type: ignore[attr-defined]
