@@ -25,6 +25,8 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
         self.calls.append((function, [(each.device.type, each.shape) for each in tensors]))
+        if function is torch.ops.aten._fused_adam_.tensor_lr:
+            return None  # one in-place kernel, which has no meta version
         return function(*args, **(kwargs or {}))
 
 
@@ -34,7 +36,7 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
     twin.on_train_start()
     twin.estimate(twin.collect())
     monkeypatch.setattr(hardware, "_choose_device", lambda *_: (torch.device("meta"), "a test"))
-    # Fused Adam has a meta kernel, but torch lists only real devices for it.
+    # torch allows fused Adam on real devices only.
     adam = importlib.import_module("torch.optim.adam")
     monkeypatch.setattr(adam, "_device_dtype_check_for_fused", lambda *_, **__: None)
     agent = make_agent(*overrides, cls=cls)
@@ -66,12 +68,12 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
 def test_an_epoch_reads_nothing_from_the_host_and_never_changes_shape(monkeypatch, overrides):
     agent = on_meta(monkeypatch, overrides)
     minibatches = torch.zeros((2, 16), dtype=torch.int64, device="meta")
-    agent.engine.run(minibatches)  # Adam creates its state
     traces = []
-    for _ in range(2):
+    for _ in range(3):
         with Operations() as operations:
             results = agent.engine.run(minibatches)
         traces.append(operations.calls)
+    del traces[0]  # Adam creates its state
     assert traces[0] == traces[1]
     assert {device for _, tensors in traces[0] for device, _ in tensors} == {"meta"}
     assert any("fused_adam" in str(function) for function, _ in traces[0])
