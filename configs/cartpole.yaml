@@ -1,21 +1,24 @@
 # Balance a pole on a cart. 475 counts as solved, and 500 is the most.
 env:
   id: CartPole-v1
-  num_envs: 8
+  num_envs: 10
 network:
   policy: [64, 64]
   value: [64, 64]
   activation: tanh
 ppo:
   total_steps: 1e5
-  rollout_steps: 32
-  minibatch_size: 2^8
+  rollout_steps: 25
+  minibatch_size: 250
   epochs: 20
   gamma: 0.98
   gae_lambda: 0.8
   learning_rate: {decay_type: linear, initial_value: 1e-3}
   clip: {decay_type: linear, initial_value: 0.2, min_value: 0.02}
   entropy_coef: 0.0
+  # CartPole's numbers are well scaled, and statistics that keep moving unsettle a solved policy.
+  normalize_observations: false
+  normalize_rewards: false
 eval:
   every: 10_000
   episodes: 10

@@ -7,9 +7,9 @@ ppo:
   rollout_steps: 125
   minibatch_size: 125
   epochs: 10
-  gamma: 0.95
+  gamma: 0.98
   gae_lambda: 0.9
-  learning_rate: {decay_type: linear, initial_value: 2e-3}
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
   std: {decay_type: trainable, initial_value: 0.5}
 eval:
   every: 10_000

@@ -14,14 +14,18 @@ def blocks(language):
     return [
         pytest.param(code, id=f"{page.stem}-{index}")
         for page in PAGES
-        for index, code in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S))
+        for index, code in enumerate(
+            re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.S)
+        )
     ]
 
 
 @pytest.mark.parametrize("code", blocks("python"))
 def test_python_blocks_run(code):
     exec(re.sub(r'"total_steps": [\d_]+', '"total_steps": 1', code), {"__name__": "manual"})
-    finished = ['"status": "finished"' in each.read_text() for each in Path().glob("runs/*/run.json")]
+    finished = [
+        '"status": "finished"' in each.read_text() for each in Path().glob("runs/*/run.json")
+    ]
     assert finished == [True] * code.count(".train()")
 
 

@@ -85,6 +85,9 @@ class _Reader:
             cause += f" (it starts on line {error.context_mark.line + 1})"
         if "\t" in "".join(text.splitlines()[mark.line : mark.line + 1]):
             cause = "a tab, where YAML allows only spaces"
+        elif "\xa0" in text:
+            line = text.count("\n", 0, text.index("\xa0")) + 1
+            cause += f". Line {line} has a no-break space, which YAML does not take for a space"
         return ConfigError(f"not valid YAML: {cause}", key, self._place(mark))
 
     def _convert(self, node: Node, key: str) -> Any:

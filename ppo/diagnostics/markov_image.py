@@ -103,7 +103,8 @@ def _heat_map(frames: NDArray[np.float64]) -> Image.Image:
     rows, columns = values.shape
     labelled = rows <= _MOST_LABELLED_ROWS
     row_height = _LINE_HEIGHT if labelled else max(1, _LINE_HEIGHT * _MOST_LABELLED_ROWS // rows)
-    size = (columns * _CELL_WIDTH, rows * row_height)
+    cell_width = max(_CELL_WIDTH, 4 * _CELL_WIDTH // columns)  # TensorBoard blurs a narrow picture
+    size = (columns * cell_width, rows * row_height)
     cells = Image.fromarray(colours.round().astype(np.uint8)).resize(size, Image.Resampling.NEAREST)
     image = Image.new("RGB", (_MARGIN + size[0] + GAP, 2 * _LINE_HEIGHT + size[1]), "white")
     image.paste(cells, (_MARGIN, _LINE_HEIGHT))
@@ -113,7 +114,7 @@ def _heat_map(frames: NDArray[np.float64]) -> Image.Image:
     def write(x: float, y: float, text: str, colour: str = "black") -> None:
         draw.text((x, y), text, fill=colour, font=font, anchor="mm")
 
-    centres = [_MARGIN + (column + 0.5) * _CELL_WIDTH for column in range(columns)]
+    centres = [_MARGIN + (column + 0.5) * cell_width for column in range(columns)]
     for age, x in enumerate(reversed(centres)):
         write(x, _LINE_HEIGHT / 2, f"t-{age}" if age else "t")
     for row in range(0, rows, -(-_LINE_HEIGHT // row_height)):

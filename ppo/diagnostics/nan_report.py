@@ -130,7 +130,7 @@ def _range(tensor: torch.Tensor) -> dict[str, Any]:
 def _diagnosis(report: Mapping[str, Any]) -> str:
     where = "" if report["env"] is None else f" in env {report['env']}"
     where += "" if report["step"] is None else f" at its step {report['step']}"
-    terms = ", ".join(f"{name} {term:.4g}" for name, term in report["losses"].items())
+    terms = ", ".join(f"{name} {term + 0.0:.4g}" for name, term in report["losses"].items())
     return "\n".join(
         [
             f"{report['quantity']} {report['problem']}{where}, during {report['during']}.",

@@ -94,6 +94,7 @@ def test_other_ways_to_write_the_same_file(text, encoding):
         ("ppo:\n  gamma: 1\n  gamma: 0", "c.yaml:3: ppo.gamma: written twice; first at c.yaml:2"),
         ("ppo:\n\tgamma: 1", "c.yaml:2: not valid YAML: a tab"),
         ("ppo: {gamma: 1\nenv: 2", "c.yaml:2: not valid YAML"),
+        ("ppo:\n  gamma:\xa01\n  epochs: 2", "Line 2 has a no-break space"),
         ("- 1", "c.yaml:1: a config is a mapping"),
         ("env: !!python/object:os.system {}", "c.yaml:1: env: the YAML tag"),
         ("env: &a {kwargs: *a}", "an alias contains itself"),
