@@ -12,9 +12,12 @@ from ppo.config.loading import ConfigSource, load_config
 from ppo.config.references import import_object, is_importable, reference_to
 from ppo.config.schema import Config, Options
 from ppo.config.section import validate
+from ppo.engines.choice import ACTIONS_WORTH_COMPILING, EAGER, EngineChoice, choose_engine
 from ppo.engines.hardware import Hardware, choose_hardware
+from ppo.engines.loop import RowLoop
 from ppo.envs.backend import Backend
-from ppo.envs.opening import EnvSource, open_envs
+from ppo.envs.builder import EnvSource
+from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
 from ppo.policy.network import ActorCritic, NetworkSpec
 from ppo.policy.policy import Policy
@@ -22,6 +25,7 @@ from ppo.records.run_folder import check_folder_is_free
 from ppo.rollout.collector import Collector
 from ppo.rollout.evaluation import Evaluator
 from ppo.seeding import Stream, derive_seed, seed_everything
+from ppo.spaces.images import ImageTransform, image_size
 from ppo.spaces.kinds import is_normalizable
 
 if TYPE_CHECKING:
@@ -36,6 +40,7 @@ class Parts:
     options: Any
     policy: Policy
     hardware: Hardware
+    engine: EngineChoice
     collector: Collector
     evaluator: Evaluator
 
@@ -62,28 +67,75 @@ def assemble(
         options = validate(agent.Options, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
 
-        seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
+        seed_everything(derive_seed(config.run.seed, Stream.ENVS))
         envs = open_envs(config, config.env.num_envs, env)
         on_failure.callback(envs.close)
         config = _resolve(config, envs, env)
+        seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
         spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
         policy = Policy(agent.network_class(spec))
-        hardware = choose_hardware(
-            config.run.device,
-            config.run.threads,
-            sum(parameter.numel() for parameter in policy.parameters()),
-            config.ppo.minibatch_size,
-            envs.num_envs,
-        )
+        work = policy.network.multiply_adds()
+        hardware = choose_hardware(config, work, envs.device, envs.parallel)
+        updating, acting = _choose_engines(config, hardware, work)
         policy.network.to(hardware.device)
+        policy.network.in_bfloat16 = config.run.precision == "bfloat16"
         on_failure.pop_all()
 
-    collector = Collector(envs, policy, config, act_on_host=hardware.act_on_host)
+    collector = Collector(envs, policy, config, hardware.acting_device, acting)
     eval_env = env if eval_env is None else eval_env
     # A vector env cannot be cloned, so without another one the evaluations borrow it.
     borrowed = eval_env is env and isinstance(env, VectorEnv)
     evaluator = Evaluator(policy, config, eval_env, collector.interrupt if borrowed else None)
-    return Parts(config, options, policy, hardware, collector, evaluator)
+    return Parts(config, options, policy, hardware, updating, collector, evaluator)
+
+
+def minibatch_engine(agent: "PPO", choice: EngineChoice) -> RowLoop:
+    if choice.name != "eager" and (obstacle := agent.descent.obstacle):
+        if choice.required:
+            raise ConfigError(obstacle, "run.engine")
+        choice = EngineChoice("eager", obstacle)
+    engine = RowLoop(
+        "minibatch step",
+        agent.minibatch_step,
+        choice,
+        # Between two updates of a plain PPO no code of the user's runs, so nothing can change.
+        probe=None if _is_stock(type(agent)) else agent.objective,
+        settings=lambda: (agent.descent.settings(), agent.config.ppo.target_kl),
+        owners=lambda: [agent, *(each for m in agent.owned.verified() for each in m.modules())],
+    )
+    engine.follower = agent.collector.actor.engine
+    return engine
+
+
+def _is_stock(agent: "type[PPO]") -> bool:
+    return agent.__module__ == "ppo.trainer"
+
+
+def _choose_engines(
+    config: Config, hardware: Hardware, work: int
+) -> tuple[EngineChoice, EngineChoice]:
+    """For the minibatch step and for the acting step."""
+    run, ppo = config.run, config.ppo
+    minibatches = config.iterations * ppo.epochs * -(-config.rollout_size // ppo.minibatch_size)
+    updating = choose_engine(
+        run.engine,
+        hardware.device,
+        run.precision,
+        calls=minibatches,
+        work=work * ppo.minibatch_size,
+    )
+    # A CPU copy of the network is new in every iteration, so there is nothing lasting to capture.
+    if hardware.acting_device != hardware.device:
+        return updating, EAGER
+    acting = choose_engine(
+        run.engine,
+        hardware.device,
+        run.precision,
+        calls=config.iterations * ppo.rollout_steps,
+        work=work * config.env.num_envs,
+        worth_compiling=ACTIONS_WORTH_COMPILING,
+    )
+    return updating, acting
 
 
 def _record_agent(agent: "type[PPO]", config: Config) -> Config:
@@ -91,7 +143,7 @@ def _record_agent(agent: "type[PPO]", config: Config) -> Config:
     for name, base in ("network_class", ActorCritic), ("Options", Options):
         if not (isinstance(value := getattr(agent, name), type) and issubclass(value, base)):
             raise ConfigError(f"{agent.__name__}.{name} must be a subclass of {base.__name__}")
-    if agent.__module__ == "ppo.trainer":
+    if _is_stock(agent):
         return config
     reference, config = reference_to(agent, config)
     if config.agent not in (None, reference):
@@ -111,6 +163,7 @@ def _resolve(config: Config, envs: Backend, source: EnvSource | None) -> Config:
     return resolve_defaults(
         config.replace("env", num_envs=envs.num_envs),
         continuous=isinstance(envs.action_space, spaces.Box),
+        image_size=image_size(ImageTransform(envs.observation_space, config.env).space),
         normalizable=is_normalizable(envs.observation_space),
         time_limit=envs.time_limit,
     )

@@ -19,6 +19,9 @@ class ConfigError(PPOError, ValueError):
         self.key = key
         self.place = place
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ConfigError, (self.message, self.key, self.place)
+
     def __str__(self) -> str:
         return ": ".join(part for part in (self.place, self.key, self.message) if part)
 

@@ -53,7 +53,7 @@ class Monitor:
         self._cleanup.callback(self._board.close)
         self._board.add_hparams(self.config.model_dump(), self.folder.resolve().name)
         self._results = ResultsFile(self.folder / "results.csv")
-        self._facts = summary.run_facts(self.agent)
+        self._facts = {"started": _now()}
         self._report("running")
         self._display.start(summary.header(self.agent, self.folder))
         self._save("last")
@@ -68,12 +68,14 @@ class Monitor:
         metrics["speed/steps_per_second"] = (agent.steps - self._steps_before) / seconds
         metrics |= agent.learning_rates.metrics() | agent.scheduled.metrics()
         metrics |= agent.collector.take_metrics()
+        collecting = metrics["speed/env_seconds"] + metrics["speed/acting_seconds"]
+        metrics["speed/update_seconds"] = seconds - collecting
 
     def evaluate_if_due(self, metrics: dict[str, float]) -> None:
         last = self.agent.steps >= self.config.ppo.total_steps
         due = self._passed(self.config.eval.every)
         if due or last or self.agent.iteration == 1:
-            inputs = self.agent.policy.network_inputs(self.agent.collector.states[:1])
+            inputs = self.agent.policy.network_inputs(self.agent.collector.actor.peek()[:1])
             image = visualize_markov_state(inputs, self.agent.network.input_shape[1:])
             self._board.add_image("markov_state", image, self.agent.steps)
         if due or (last and self.config.eval.every):
@@ -186,10 +188,14 @@ class Monitor:
     def _report(self, status: str) -> None:
         progress = {
             "status": status,
-            "updated": datetime.now(UTC).isoformat(timespec="seconds"),
+            "updated": _now(),
             "seconds": round(time.monotonic() - self._started, 3),
             "steps": self.agent.steps,
             "iterations": self.agent.iteration,
             "best": self._best,
         }
-        write_json(self.folder / "run.json", progress | self._facts)
+        write_json(self.folder / "run.json", progress | self._facts | summary.run_facts(self.agent))
+
+
+def _now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")

@@ -15,7 +15,7 @@ from ppo.rollout.minibatches import Batch
 if TYPE_CHECKING:
     from ppo.trainer import PPO
 
-_ROUNDING_KL = 1e-6  # float32 rounding stays orders of magnitude below this
+_ROUNDING_KL = {"float32": 1e-6, "tf32": 1e-4, "bfloat16": 1e-2}  # well above what rounding causes
 
 
 class UpdateReview:
@@ -23,10 +23,11 @@ class UpdateReview:
         self._agent = agent
         self._warned_of_ratio = False
 
+    @torch.no_grad()
     def __call__(
         self, rollout: Rollout, epochs: torch.Tensor, results: list[dict[str, torch.Tensor]]
     ) -> dict[str, float]:
-        """`epochs` is [epoch, minibatch, sample]; `results` has each epoch's step results."""
+        """`epochs` is [epoch, minibatch, sample]; `results` has the steps' results, in order."""
         names = dict.fromkeys(name for result in results for name in result)
         zeros = torch.zeros_like(results[0]["loss/total"])  # for a term that an epoch left out
         columns = [torch.cat([result.get(name, zeros) for result in results]) for name in names]
@@ -41,9 +42,8 @@ class UpdateReview:
         )
 
         # No step has seen the result of the last one yet, and it too may have blown up.
-        with torch.no_grad():
-            batch = self._agent.samples.select(epochs[epoch, minibatch])
-            output = self._agent.forward(batch)
+        batch = self._agent.samples.select(epochs[epoch, minibatch])
+        output = self._agent.forward(batch)
         drop = float((batch.old_log_probs - output.log_prob).mean())
         figures = (
             last["loss/total"],
@@ -62,12 +62,13 @@ class UpdateReview:
         returns, values = self._agent.samples.returns[valid], self._agent.samples.old_values[valid]
         if len(returns) > 1 and (variance := float(returns.var())) > 0:
             metrics["update/explained_variance"] = 1 - float((returns - values).var()) / variance
+        metrics["policy/entropy"] = float(output.distribution.entropy().mean())
         if isinstance(output.distribution, Gaussian):
             metrics["policy/std"] = float(output.distribution.std.mean())
         return metrics
 
     def _check_first_ratio(self, kl: float) -> None:
-        if kl > _ROUNDING_KL and not self._warned_of_ratio:
+        if kl > _ROUNDING_KL[self._agent.config.run.precision] and not self._warned_of_ratio:
             self._warned_of_ratio = True
             warn(
                 f"The probability ratio is not 1 on an update's first minibatch (KL {kl:.2g}), "

@@ -1,12 +1,15 @@
-"""Seeds: one number per run, split into streams that do not overlap."""
+"""Seeds: one number per run, split into streams that do not overlap.
+
+torch is imported where it is needed, since env workers use this module without it.
+"""
 
 import random
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
 
 import numpy as np
-import torch
 
 
 class Stream(IntEnum):
@@ -28,19 +31,33 @@ def derive_seed(seed: int, stream: Stream) -> int:
 
 def seed_everything(seed: int) -> None:
     """Seed the global generators of Python, NumPy and torch (every device)."""
-    seed = int(seed)
+    import torch  # noqa: F401
+
+    seed_loaded_libraries(int(seed))
+
+
+def seed_loaded_libraries(seed: int) -> None:
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    torch.manual_seed(seed)
+    if "torch" in sys.modules:
+        sys.modules["torch"].manual_seed(seed)
+
+
+@contextmanager
+def preserved_torch_randomness() -> Iterator[None]:
+    import torch
+
+    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    with torch.random.fork_rng(devices=gpus):
+        yield
 
 
 @contextmanager
 def isolated_randomness(seed: int) -> Iterator[None]:
     """Seed the global generators for a block, and put their states back after it."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
     try:
-        with torch.random.fork_rng(devices=gpus):
+        with preserved_torch_randomness():
             seed_everything(seed)
             yield
     finally:

@@ -55,7 +55,10 @@ def _show(arguments: argparse.Namespace) -> None:
 
 
 def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
-    config = load_arguments(source, overrides).replace("run", dir=None, device="cpu")
+    config = load_arguments(source, overrides).replace(
+        "run", dir=None, device="cpu", engine="eager"
+    )
+    config = config.replace("ppo", total_steps=1)  # so that no workers are started
     from ppo.trainer import PPO
 
     return PPO(config).collector

@@ -2,7 +2,6 @@
 
 import platform
 import shlex
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,8 @@ import torch
 from gymnasium import spaces
 
 import ppo
-from ppo.engines.hardware import usable_cpus
+from ppo.config.schema import ConvLayer
+from ppo.cpus import usable_cpus
 from ppo.policy.network import ActorCritic
 from ppo.spaces.kinds import Space
 
@@ -32,6 +32,8 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
         "actions": _describe_space(agent.action_space) + repeat,
         "network": _describe_network(agent),
         "device": f"{agent.device} ({agent.hardware.reason})",
+        "engine": f"{agent.engine.name} ({agent.engine.reason})",
+        "backend": f"{agent.collector.envs.name} ({agent.collector.envs.reason})",
         "run folder": str(folder),
         "watch with": f"tensorboard --logdir {shlex.quote(str(folder))}",
     }
@@ -40,9 +42,8 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
 
 def run_facts(agent: "PPO") -> dict[str, Any]:
     on_gpu = agent.device.type == "cuda"
-    envs = agent.collector.envs
+    envs, acting = agent.collector.envs, agent.collector.actor.engine
     return {
-        "started": datetime.now(UTC).isoformat(timespec="seconds"),
         "versions": {
             "python": platform.python_version(),
             **{module.__name__: str(module.__version__) for module in (ppo, torch, np, gymnasium)},
@@ -55,6 +56,7 @@ def run_facts(agent: "PPO") -> dict[str, Any]:
         },
         "device": {"name": str(agent.device), "reason": agent.hardware.reason},
         "engine": {"name": agent.engine.name, "reason": agent.engine.reason},
+        "acting_engine": {"name": acting.name, "reason": acting.reason},
         "backend": {"name": envs.name, "reason": envs.reason},
     }
 
@@ -63,13 +65,24 @@ def _describe_space(space: Space) -> str:
     return f"Box {space.shape} {space.dtype}" if isinstance(space, spaces.Box) else str(space)
 
 
+def _describe_layers(layers: list[int | ConvLayer]) -> str:
+    names = (
+        str(each)
+        if isinstance(each, int)
+        else f"conv {each.out_channels}/{each.kernel_size}/{each.stride}"
+        for each in layers
+    )
+    return f"[{', '.join(names)}]"
+
+
 def _describe_network(agent: "PPO") -> str:
     sizes = agent.config.network
     if type(agent.network) is not ActorCritic:
         shape = type(agent.network).__name__
     elif sizes.shared:
-        shape = f"shared {sizes.policy}, {sizes.activation}"
+        shape = f"shared {_describe_layers(sizes.policy)}, {sizes.activation}"
     else:
         value = sizes.policy if sizes.value is None else sizes.value
-        shape = f"policy {sizes.policy}, value {value}, {sizes.activation}"
+        policy_text, value_text = map(_describe_layers, (sizes.policy, value))
+        shape = f"policy {policy_text}, value {value_text}, {sizes.activation}"
     return f"{shape}; {sum(each.numel() for each in agent.network.parameters()):,} parameters"

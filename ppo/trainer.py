@@ -1,21 +1,22 @@
 """Proximal Policy Optimization (Schulman et al. 2017): collect, estimate advantages, update."""
 
-from functools import cached_property
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
+from torch.nn.functional import mse_loss
 
 from ppo import assembly, checks
 from ppo.agent_modules import AgentModules
 from ppo.config import schema
 from ppo.config.loading import ConfigSource
 from ppo.diagnostics.nan_report import DIVERGED
-from ppo.engines.eager import EagerEngine
-from ppo.envs.opening import EnvSource
+from ppo.engines.hardware import using_threads
+from ppo.envs.builder import EnvSource
 from ppo.monitor import Monitor
 from ppo.optim.adam import get_optimizer
-from ppo.optim.descent import Descent
+from ppo.optim.flat_adam import descent_for
 from ppo.optim.schedules import LearningRates, ScheduledValues
 from ppo.policy.network import ActorCritic, Output
 from ppo.policy.normalizers import RewardScaler
@@ -57,7 +58,7 @@ class PPO:
         self.collector, self.evaluator = parts.collector, parts.evaluator
         self.reward_scaler = RewardScaler(self.config.env.num_envs, self.config.ppo.gamma)
         self.scheduled = ScheduledValues(self.config, self.options, self.device)
-        self.engine = EagerEngine(self.minibatch_step)
+        self._engine_choice = parts.engine
         self.steps = self.iteration = 0
         self.run_dir: Path | None = None
         self._stopping = False
@@ -94,7 +95,8 @@ class PPO:
 
     def collect(self) -> Rollout:
         """Play `ppo.rollout_steps` in every env, and move the result to the device."""
-        rollout = self.collector.collect()
+        with using_threads(self.hardware.acting_threads):
+            rollout = self.collector.collect()
         self.steps += int(rollout.valid.sum())
         rollout = rollout.to(self.device)
         rollout.score(self.network)
@@ -103,12 +105,16 @@ class PPO:
     def estimate(self, rollout: Rollout) -> None:
         """Turn a rollout into `self.samples`, which minibatches are drawn from."""
         rollout.rewards = checks.rewards(self, rollout, self.compute_rewards(rollout))
+        if (limit := self.config.ppo.reward_clip) is not None:
+            rollout.rewards = rollout.rewards.clamp(-limit, limit)
         if self.config.ppo.normalize_rewards:
             rollout.rewards = self.reward_scaler(rollout.rewards, rollout.ended, rollout.valid)
         advantages, returns = checks.estimates(self, rollout, self.compute_advantages(rollout))
         if self.config.ppo.normalize_advantages:
             advantages = standardize(advantages, rollout.valid)
-        self.samples = Batch.from_rollout(rollout, advantages, returns)
+        samples = Batch.from_rollout(rollout, advantages, returns)
+        self.samples: Batch = getattr(self, "samples", samples)
+        self.samples.refill(samples)
 
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Epochs of minibatch steps. An update that fails is undone as a whole."""
@@ -119,34 +125,40 @@ class PPO:
         results = []
         with self.descent.transaction(self.owned.verified()):
             with self.network.learning():
-                for minibatches in epochs:
+                self.engine.start(epochs[0, 0])
+                # After a halt the remaining steps change nothing, so only a KL target, which
+                # halts often, makes it worth looking between the epochs.
+                for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
                     results.append(self.engine.run(minibatches))
-                    if self.descent.halted:  # by a NaN, or because the KL target was passed
+                    if self.descent.halted:
                         break
             return self._review(rollout, epochs, results)
 
     def minibatch_step(self, indices: Tensor) -> dict[str, Tensor]:
         """One gradient step. Tensors only, of fixed shapes: nothing here reads the device."""
+        results = self.objective(indices)
+        veto = results["diverged"]
+        if self.config.ppo.target_kl is not None:
+            veto = veto | (results["update/approx_kl"] > 1.5 * self.config.ppo.target_kl)
+        results["update/gradient_norm"] = self.descent.step(results["loss/total"], veto)
+        return results | {"halted": self.descent.halted}
+
+    def objective(self, indices: Tensor) -> dict[str, Tensor]:
+        """The losses of one minibatch, and how far the policy has moved on it."""
         batch = self.samples.select(indices)
         output = self.forward(batch)
         losses = checks.losses(self, self.losses(batch, output))
-        total = torch.stack(list(losses.values())).sum()
         with torch.no_grad():
             log_ratio = output.log_prob - batch.old_log_probs
-            kl = (log_ratio.expm1() - log_ratio).mean()  # unbiased, and never negative
-            clipped = (output.ratio - 1).abs() > self.scheduled["clip"]
-            veto = diverged = log_ratio.mean() < -DIVERGED
-            if self.config.ppo.target_kl is not None:
-                veto = veto | (kl > 1.5 * self.config.ppo.target_kl)
-        gradient_norm = self.descent.step(total, veto)
-        return {f"loss/{name}": loss.detach() for name, loss in losses.items()} | {
-            "loss/total": total.detach(),
-            "update/approx_kl": kl,
-            "update/clip_fraction": clipped.float().mean(),
-            "update/gradient_norm": gradient_norm,
-            "diverged": diverged,
-            "halted": self.descent.halted.clone(),
-        }
+            change = log_ratio.expm1()  # the ratio minus 1
+            clipped = change.abs() > self.scheduled["clip"]
+            movement = {
+                "update/approx_kl": (change - log_ratio).mean(),  # unbiased, and >= 0
+                "update/clip_fraction": clipped.mean(dtype=torch.float32),
+                "diverged": log_ratio.mean() < -DIVERGED,
+            }
+        named = {f"loss/{name}": loss for name, loss in losses.items()}
+        return named | {"loss/total": reduce(torch.add, losses.values())} | movement
 
     def forward(self, batch: Batch) -> Output:
         output = self.network.checked_output(batch.states)
@@ -167,23 +179,27 @@ class PPO:
 
     def losses(self, batch: Batch, output: Output) -> dict[str, Tensor]:
         """Named scalars. Their sum is minimised, and each is logged as loss/<name>."""
+        entropy_term = self.scheduled["entropy_coef"]
+        if self.config.ppo.entropy_coef != 0:  # or else a tenth of the step would compute zeros
+            entropy_term = entropy_term * self.entropy_loss(batch, output)
         return {
             "policy": self.policy_loss(batch, output),
             "value": self.config.ppo.value_coef * self.value_loss(batch, output),
-            "entropy": self.scheduled["entropy_coef"] * self.entropy_loss(batch, output),
+            "entropy": entropy_term,
         }
 
     def policy_loss(self, batch: Batch, output: Output) -> Tensor:
         clip = self.scheduled["clip"]
-        clipped_ratio = output.ratio.clamp(1 - clip, 1 + clip)
-        return -torch.min(output.ratio * batch.advantages, clipped_ratio * batch.advantages).mean()
+        gain = output.ratio * batch.advantages
+        clipped_gain = output.ratio.detach().clamp(1 - clip, 1 + clip) * batch.advantages
+        # The minimum of the two. The clipped one wins only where it is flat, so needs no gradient.
+        return -torch.where(clipped_gain < gain, clipped_gain, gain).mean()
 
     def value_loss(self, batch: Batch, output: Output) -> Tensor:
-        errors = (output.value - batch.returns).square()
-        if (clip := self.config.ppo.value_clip) is not None:
-            clipped_value = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
-            errors = torch.max(errors, (clipped_value - batch.returns).square())
-        return errors.mean()
+        if (clip := self.config.ppo.value_clip) is None:
+            return mse_loss(output.value, batch.returns)
+        clipped = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
+        return torch.max((output.value - batch.returns) ** 2, (clipped - batch.returns) ** 2).mean()
 
     def entropy_loss(self, batch: Batch, output: Output) -> Tensor:
         return -output.distribution.entropy().mean()
@@ -252,6 +268,7 @@ class PPO:
 
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
-        self.descent = Descent(self.optimizer, self.config.ppo.max_grad_norm)
+        self.descent = descent_for(self.optimizer, self.config.ppo.max_grad_norm)
         with self.config.origin.locating():
+            self.engine = assembly.minibatch_engine(self, self._engine_choice)
             self.learning_rates = LearningRates(self.config, self.optimizer)

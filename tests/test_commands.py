@@ -131,7 +131,7 @@ assert "torch" not in sys.modules
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_sets_the_exit_status(number):
-    long_run = [*TINY, "ppo.total_steps=1e9", "eval.every=64", "run.dir=run"]
+    long_run = [*TINY, "ppo.total_steps=1e9", "run.engine=eager", "eval.every=64", "run.dir=run"]
     with subprocess.Popen(
         [sys.executable, "-m", "ppo.train", *long_run],
         stdout=subprocess.PIPE,

@@ -15,7 +15,6 @@ from tests.toy_envs import Aiming, Counter, Delayed, Matching
 def hand_made_step(overrides):
     """One step on four samples whose ratios are 1.5, 1.5, 0.5 and 0.5."""
     agent = make_agent(overrides)
-    agent.prepare()
     probabilities = torch.tensor([[0.75, 0.25]] * 4, requires_grad=True)
     values = torch.tensor([1.0, 1.0, 0.0, 3.0], requires_grad=True)
     agent.network.forward = lambda states: Output(Categorical(probabilities.log()), values)
@@ -29,8 +28,8 @@ def hand_made_step(overrides):
         returns=torch.tensor([2.0, 0.0, 1.0, 0.0]),
         extras={},
     )
-    agent.descent.parameters = [probabilities, values]
-    step = agent.minibatch_step(torch.arange(4))
+    step = agent.objective(torch.arange(4))
+    step["loss/total"].backward()
     return {name: value.item() for name, value in step.items()}, probabilities.grad
 
 
@@ -77,7 +76,9 @@ def test_the_value_of_a_constant_reward(end, value):
         "ppo.learning_rate={initial_value: 0.2}",
         env=lambda: Counter(length=5, end=end, slope=0),
     )
-    assert agent.network(agent.collector.states).value[0].item() == pytest.approx(value, rel=0.02)
+    assert agent.network(agent.collector.actor.peek()).value[0].item() == pytest.approx(
+        value, rel=0.02
+    )
 
 
 @pytest.mark.parametrize("shared", [False, True])
@@ -193,7 +194,7 @@ def test_the_ratio_is_one_while_observations_drift_and_the_rate_is_zero():
     agent.network.action_head.mean.weight.data *= 100
     agent.train()
     assert agent.worst < 1e-5
-    assert agent.policy.normalizer.mean.item() == pytest.approx(32)
+    assert agent.policy.normalizer.mean.item() == pytest.approx(31.5)
 
 
 def test_dropout_is_warned_of_once():
@@ -207,6 +208,13 @@ def test_dropout_is_warned_of_once():
 def test_65_samples_in_minibatches_of_64():
     agent = trained("env.num_envs=1  ppo.rollout_steps=65  ppo.minibatch_size=64")
     assert np.isfinite(column(agent.run_dir, "loss_total")).tolist() == [True, True]
+
+
+def test_rewards_can_be_clipped_for_learning_alone():
+    options = "ppo.reward_clip=1  ppo.normalize_rewards=false  ppo.gamma=0"
+    agent = trained(options, env=lambda: Counter(reward=-7))
+    assert agent.samples.returns.tolist() == pytest.approx([-1] * 32)
+    assert set(column(agent.run_dir, "train_return")) == {-21}
 
 
 def test_explained_variance():

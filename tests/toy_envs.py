@@ -140,3 +140,26 @@ class Aiming(gym.Env):
         assert self.action_space.contains(action), action
         miss = abs(float(action[0]) - (55 + 4 * self.x))
         return np.float32([1000 + self.x]), -miss, True, False, {}
+
+
+class Spot(gym.Env):
+    """One-step episodes: say which quarter of a 36 x 36 RGB picture holds the bright square."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, channels_first=False):
+        self.channels_first = channels_first
+        shape = (3, 36, 36) if channels_first else (36, 36, 3)
+        self.observation_space = spaces.Box(0, 255, shape, np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.quarter = int(self.np_random.integers(4))
+        row, column = 18 * np.array(divmod(self.quarter, 2)) + self.np_random.integers(2, 10, 2)
+        picture = self.np_random.integers(0, 30, (36, 36, 3), np.uint8)
+        picture[row : row + 7, column : column + 7] = 255
+        self.picture = picture.transpose(2, 0, 1) if self.channels_first else picture
+        return self.picture, {}
+
+    def step(self, action):
+        return self.picture, float(action == self.quarter), True, False, {}

@@ -47,9 +47,10 @@ def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
         if key.partition(".")[0].lower() not in ("env", "eval", "python_path"):
             message = "only env and eval keys can change for a trained policy"
             raise ConfigError(message, key, "command line")
-    if changed.env.markov_length != config.env.markov_length:
-        message = f"the policy was trained on stacks of {config.env.markov_length}"
-        raise ConfigError(message, "env.markov_length", "command line")
+    for name in "markov_length", "grayscale", "resize":
+        if getattr(changed.env, name) != (trained := getattr(config.env, name)):
+            message = f"is part of the policy, which was trained with {trained}"
+            raise ConfigError(message, f"env.{name}", "command line")
     cap = changed.eval.max_episode_steps or config.eval.max_episode_steps
     return changed.replace("eval", max_episode_steps=cap)
 

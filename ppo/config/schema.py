@@ -7,7 +7,17 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, PrivateAttr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    PrivateAttr,
+    TypeAdapter,
+    field_validator,
+    model_validator,
+)
 
 from ppo.config.scalars import (
     AnyCase,
@@ -73,9 +83,14 @@ class EnvConfig(Section):
     kwargs: Arguments = {}
     wrappers: list[WrapperConfig] = []
     num_envs: Count = 8
-    backend: Annotated[Literal["auto", "sync"], AnyCase] = "auto"
+    backend: Annotated[Literal["auto", "sync", "process", "native", "envpool"], AnyCase] = "auto"
+    workers: Count | None = None
     markov_length: Count = 1
     action_repeat: Count = 1
+    grayscale: bool = False
+    resize: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    atari: bool = False
+    terminal_on_life_loss: bool = False
     stuck: StuckConfig = StuckConfig()
     quiet: bool = False
     info_keys: list[str] = []
@@ -89,9 +104,40 @@ class EnvConfig(Section):
         return value
 
 
+class ConvLayer(Section):
+    out_channels: Count
+    kernel_size: Count
+    stride: Count = 1
+    padding: CountOrZero = 0
+
+
+_WIDTH: TypeAdapter[int] = TypeAdapter(Count)
+
+
+def _parse_layer(value: Any) -> int | ConvLayer:
+    if isinstance(value, Mapping | ConvLayer):
+        return ConvLayer.model_validate(value)
+    return _WIDTH.validate_python(value)
+
+
+def _check_order(layers: list[int | ConvLayer]) -> list[int | ConvLayer]:
+    for index in range(1, len(layers)):
+        if isinstance(layers[index], ConvLayer) and isinstance(layers[index - 1], int):
+            raise ConfigError("a conv layer cannot follow a dense one", str(index))
+    return layers
+
+
+Layer = Annotated[
+    int | ConvLayer,
+    PlainValidator(_parse_layer),
+    PlainSerializer(lambda layer: layer if isinstance(layer, int) else layer.model_dump()),
+]
+Layers = Annotated[list[Layer], AfterValidator(_check_order)]
+
+
 class NetworkConfig(Section):
-    policy: list[Count] = [64, 64]
-    value: list[Count] | None = None
+    policy: Layers = [64, 64]
+    value: Layers | None = None
     shared: bool = False
     activation: Annotated[Activation, AnyCase] = "tanh"
 
@@ -99,7 +145,7 @@ class NetworkConfig(Section):
     def _check_shared(self) -> Self:
         if self.shared and self.value not in (None, self.policy):
             raise ConfigError(
-                f"a shared network has one trunk, sized by network.policy ({self.policy}). "
+                "a shared network has one trunk, sized by network.policy. "
                 "Set network.value to null, or network.shared to false",
                 "value",
             )
@@ -125,6 +171,7 @@ class PPOConfig(Section):
     normalize_advantages: bool = True
     normalize_observations: bool | None = None
     normalize_rewards: bool = True
+    reward_clip: Positive | None = None
 
 
 class EvalConfig(Section):
@@ -139,7 +186,8 @@ class RunConfig(Section):
     dir: Folder | None = None
     seed: CountOrZero = 0
     device: Annotated[str, AnyCase] = "auto"
-    engine: Annotated[Literal["auto", "eager"], AnyCase] = "auto"
+    engine: Annotated[Literal["auto", "eager", "compiled", "graph"], AnyCase] = "auto"
+    precision: Annotated[Literal["float32", "tf32", "bfloat16"], AnyCase] = "float32"
     threads: Count | None = None
     checkpoint_every: CountOrZero = 50_000
     verbose: bool = True

@@ -76,7 +76,7 @@ def nan_error(
     }
     for name, labels in ("env", envs), ("step", steps):
         if labels is not None:
-            tensors[name] = torch.as_tensor(labels)
+            tensors[name] = torch.as_tensor(labels).cpu()
     return NonFiniteError(_diagnosis(report), report, tensors)
 
 
@@ -89,6 +89,8 @@ def _describe(values: torch.Tensor) -> str:
 
 def _bad_sample(tensors: Mapping[str, torch.Tensor]) -> _Finding | None:
     for name, tensor in tensors.items():
+        if not tensor.is_floating_point():
+            continue
         # As float32, since a float64 beyond its range becomes infinite in the network.
         tensor = torch.atleast_1d(tensor.float())
         if len(bad := (~tensor.isfinite()).nonzero()):

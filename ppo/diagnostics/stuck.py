@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
+
+from ppo import arrays
+from ppo.arrays import Array
 
 
 def simulation_is_stuck(
@@ -19,37 +20,36 @@ def simulation_is_stuck(
         patience = max(len(observations) - 1, 1)
     if patience < 1:
         raise ValueError(f"patience must be at least 1, got {patience}")
-    frames = [
-        frame.detach().cpu().numpy() if isinstance(frame, torch.Tensor) else np.asarray(frame)
-        for frame in list(observations)[-patience - 1 :]
-    ]
-    envs = len(frames[0]) if batched else 1
-    stuck = np.full(envs, len(frames) > patience)
-    for frame in frames[:-1]:
-        stuck &= (frame == frames[-1]).reshape(envs, -1).all(axis=1)
-    return stuck if batched else bool(stuck[0])
+    recent = list(observations)[-patience - 1 :]
+    frames = [frame if hasattr(frame, "shape") else np.asarray(frame) for frame in recent]
+    if len(frames) <= patience:
+        return arrays.per_env(frames[0], False) if batched else False
+    same = frames[0] == frames[-1]
+    for frame in frames[1:-1]:
+        same &= frame == frames[-1]
+    return same.reshape(len(same), -1).all(1) if batched else bool(same.all())
 
 
 class StuckDetector:
     """Counts, for each env, the steps since its observation last changed."""
 
-    def __init__(self, observations: NDArray[Any], patience: int) -> None:
+    def __init__(self, observations: Array, patience: int) -> None:
         self.patience = patience
         self._previous = observations
-        self._unchanged = np.zeros(len(observations), np.int64)
+        self._unchanged = arrays.per_env(observations, 0)
 
     @property
-    def stuck(self) -> NDArray[np.bool_]:
+    def stuck(self) -> Array:
         return self._unchanged >= self.patience
 
-    def update(self, observations: NDArray[Any], restarted: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    def update(self, observations: Array, restarted: Array) -> Array:
         """Take one step's observations, and return which envs became stuck on this very step."""
         same = simulation_is_stuck((self._previous, observations), batched=True) & ~restarted
         self._previous = observations
         self._unchanged = (self._unchanged + 1) * same
-        return np.asarray(self._unchanged == self.patience)
+        return self._unchanged == self.patience
 
-    def restart(self, observations: NDArray[Any], envs: NDArray[np.bool_]) -> None:
+    def restart(self, observations: Array, envs: Array) -> None:
         """Tell the detector that `envs` were reset since the last step."""
         self._previous = observations
         self._unchanged[envs] = 0

@@ -1,19 +1,27 @@
 """The interface to a set of envs."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from gymnasium.spaces import Box
 
+from ppo.arrays import Array, copy, is_tensor, to_numpy
+from ppo.config.schema import Config
 from ppo.errors import PPOError
 from ppo.spaces.batching import as_batch
 from ppo.spaces.kinds import Space
 
-Mask = NDArray[np.bool_]
 SUCCESS_KEYS = ("is_success", "success")
+LIVES_KEY = "lives"
+
+
+def watched_keys(config: Config) -> list[str]:
+    """The `info` keys that a backend passes on."""
+    lives = [LIVES_KEY] if config.env.terminal_on_life_loss else []
+    return list(dict.fromkeys([*SUCCESS_KEYS, *lives, *config.env.info_keys]))
 
 
 @dataclass(slots=True)
@@ -25,49 +33,71 @@ class Step:
     If it ends without `started`, the env is idle: its next step is a reset, not a transition.
     """
 
-    outcomes: NDArray[Any]  # what the action led to
-    rewards: NDArray[np.float64]
-    terminated: Mask
-    truncated: Mask
-    observations: NDArray[Any]  # what to act on next
-    started: Mask
-    info: dict[str, NDArray[np.float64]]  # the watched keys; NaN where an env did not report one
+    outcomes: Array  # what the action led to
+    rewards: Array
+    terminated: Array
+    truncated: Array
+    observations: Array  # what to act on next
+    started: Array
+    info: dict[str, Array]  # the watched keys; NaN where an env did not report one
+    ended: Array = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.ended = self.terminated | self.truncated
 
     @property
-    def ended(self) -> Mask:
-        return self.terminated | self.truncated
-
-    @property
-    def success(self) -> NDArray[np.float64] | None:
+    def success(self) -> Array | None:
         return next((self.info[key] for key in SUCCESS_KEYS if key in self.info), None)
+
+    def on_host(self) -> "Step":
+        if isinstance(self.rewards, np.ndarray):
+            return self
+        names = ("outcomes", "rewards", "terminated", "truncated", "observations", "started")
+        info = {key: to_numpy(values) for key, values in self.info.items()}
+        return Step(**{name: to_numpy(getattr(self, name)) for name in names}, info=info)
 
 
 class Backend(ABC):
     name: str
-    reason: str
+    reason = "set by env.backend"
     env_name: str
     num_envs: int
     observation_space: Space  # of one env
     action_space: Space
     time_limit: int | None = None
-    info_keys: Sequence[str]
+    idles = False  # see Step
+    parallel = False  # whether a step keeps several CPUs busy
+    device: Any = None  # where its tensors are, if it takes and returns tensors
 
     @abstractmethod
-    def reset(self, seed: int) -> NDArray[Any]:
-        """Start a new episode everywhere; env i is seeded with `seed + i`."""
+    def reset(self, seed: int) -> Array:
+        """Start a new episode everywhere. Envs with a generator each are seeded `seed + i`."""
 
     @abstractmethod
-    def step(self, actions: NDArray[Any]) -> Step: ...
+    def step(self, actions: Array) -> Step: ...
 
     @abstractmethod
-    def restart(self, envs: Mask) -> NDArray[Any]:
-        """Start new episodes in `envs` alone, and return their first observations."""
+    def restart(self, envs: Array) -> Array:
+        """Start new episodes where `envs` is True, and return their first observations."""
 
     @abstractmethod
     def close(self) -> None: ...
 
-    def _batch(self, observations: Any, count: int) -> NDArray[Any]:
+    def _batch(self, observations: Any, count: int) -> Array:
         """A checked array of `count` observations."""
+        if isinstance(observations, list):
+            with suppress(ValueError):  # ragged, which the full check below explains
+                observations = (
+                    observations if is_tensor(observations[0]) else np.array(observations)
+                )
+        space = self.observation_space
+        if (
+            type(observations) is np.ndarray
+            and observations.dtype == space.dtype
+            and observations.shape == (count, *(space.shape or ()))
+            and isinstance(space, Box)
+        ):
+            return observations
         try:
             batch, single = as_batch(observations, self.observation_space, "the observation batch")
             if single or len(batch) != count:
@@ -77,17 +107,19 @@ class Backend(ABC):
                 f"The env's observations do not fit its observation_space "
                 f"({self.observation_space}): {error}"
             ) from None
-        return np.asarray(batch)
+        return batch
 
-    def _read_info(self, info: Mapping[str, Any], env: int, into: dict[str, Any]) -> None:
-        """Copy one env's watched keys into a Step's `info`."""
-        for key in self.info_keys:
-            if (value := info.get(key)) is not None:
-                try:
-                    number = float(np.asarray(value).item())
-                except (TypeError, ValueError):
-                    message = (
-                        f"info[{key!r}] is logged, so it must be one number, not {value!r:.80}"
-                    )
-                    raise PPOError(message) from None
-                into.setdefault(key, np.full(self.num_envs, np.nan))[env] = number
+    def _step_with_resets(
+        self, outcomes: Array, rewards: Array, terminated: Array, truncated: Array, info: Any
+    ) -> Step:
+        """For envs that do not reset themselves: restart those that have ended."""
+        step = Step(outcomes, rewards, terminated, truncated, outcomes, None, info)
+        step.started = step.ended
+        if step.ended.any():
+            step.observations = copy(outcomes)
+            step.observations[step.ended] = self.restart(step.ended)
+        return step
+
+
+def not_a_number(key: str, value: Any) -> PPOError:
+    return PPOError(f"info[{key!r}] is logged, so it must be one number, not {value!r:.80}")

@@ -1,74 +1,117 @@
-"""From a config, and perhaps an env passed from Python, to a backend."""
+"""From a config, and perhaps an env passed from Python, to the backend that suits them."""
 
-from collections.abc import Callable
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from typing import Any
 
-import gymnasium as gym
 from gymnasium.vector import VectorEnv
 
 from ppo.config.schema import Config
-from ppo.envs.backend import SUCCESS_KEYS, Backend
+from ppo.envs.backend import Backend, watched_keys
+from ppo.envs.builder import EnvBuilder, EnvSource
+from ppo.envs.native import native_obstacle, open_native
+from ppo.envs.pool import PoolBackend
+from ppo.envs.process import ProcessBackend
 from ppo.envs.quiet import QuietBackend, silence
-from ppo.envs.registry import Env, construct, find_env, find_wrappers
 from ppo.envs.sync import SyncBackend
+from ppo.envs.timing import judge_workers, workers_obstacle
 from ppo.envs.vector import VectorBackend
-from ppo.envs.wrappers import ActionRepeat
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, PPOError
 from ppo.spaces.kinds import check_supported
 
-EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, Any]
 
+def open_envs(
+    config: Config, count: int, source: EnvSource | None = None, backend: str | None = None
+) -> Backend:
+    """`count` envs, or a vector env's own number.
 
-def open_envs(config: Config, count: int, source: EnvSource | None = None) -> Backend:
-    """`count` envs, or a vector env's own number. `source` stands in for `env.id`."""
+    `source` stands in for `env.id`, and `backend` for `env.backend`.
+    """
     with silence() if config.env.quiet else nullcontext(), ExitStack() as on_failure:
-        backend = _open(config, count, source, on_failure)
-        check_supported(backend.observation_space, backend.action_space)
+        envs = _open(config, count, source, backend or config.env.backend)
+        on_failure.callback(envs.close)
+        check_supported(envs.observation_space, envs.action_space)
+        if isinstance(envs, VectorBackend):
+            _check_vector_keys(envs, config)
         on_failure.pop_all()
-    return QuietBackend(backend) if config.env.quiet else backend
+    return QuietBackend(envs) if config.env.quiet else envs
 
 
-def _open(config: Config, count: int, source: EnvSource | None, on_failure: ExitStack) -> Backend:
-    info_keys = list(dict.fromkeys([*SUCCESS_KEYS, *config.env.info_keys]))
+def _open(config: Config, count: int, source: EnvSource | None, backend: str) -> Backend:
     if isinstance(source, VectorEnv):
         if config.env.kwargs:
             raise ConfigError("has no effect on a vector env that is already built", "env.kwargs")
-        return _checked(VectorBackend(source, info_keys, owned=False), config)
-    if source is not None and not callable(source):
-        raise ConfigError(
-            f"env= takes a function that builds a new env, or a VectorEnv, not a "
-            f"{type(source).__name__}. For example: env=lambda: gym.make('CartPole-v1')"
+        return VectorBackend(source, watched_keys(config), owned=False)
+    builder = EnvBuilder(config, source)
+    if backend == "auto":
+        return _open_fastest(builder, count, from_python=source is not None)
+    if backend == "sync":
+        return _open_here(builder, count)
+    if backend == "process":
+        return ProcessBackend(builder, count)
+    if backend == "native":
+        if obstacle := native_obstacle(builder.spec, config, trusted_only=False):
+            raise ConfigError(f"cannot be native: {obstacle}", "env.backend")
+        assert builder.spec is not None
+        return open_native(builder.spec, config, count)
+    if builder.spec is None or config.env.wrappers or config.env.action_repeat > 1:
+        message = (
+            "envpool needs a registered env.id, and takes no env.wrappers or env.action_repeat"
         )
-    make = source or find_env(config)
-    wrappers = list(zip(find_wrappers(config), config.env.wrappers, strict=True))
-    envs = []
-    for _ in range(count):
-        env = construct(make, "env.kwargs" if config.env.kwargs else "env.id", config.env.kwargs)
-        if not isinstance(env, gym.Env | VectorEnv):
-            raise ConfigError(f"built a {type(env).__name__}, not a gymnasium.Env", "env.id")
-        on_failure.callback(env.close)
-        if isinstance(env, VectorEnv):
-            return _checked(VectorBackend(env, info_keys, owned=True), config)
-        for index, (wrapper, written) in enumerate(wrappers):
-            env = construct(wrapper, f"env.wrappers.{index}.kwargs", written.kwargs, env)
-        repeat = config.env.action_repeat
-        envs.append(ActionRepeat(env, repeat) if repeat > 1 else env)
-    return SyncBackend(envs, info_keys)
+        raise ConfigError(message, "env.backend")
+    with closing(builder()) as model:
+        return PoolBackend(builder.spec, model, config, count)
 
 
-def _checked(backend: VectorBackend, config: Config) -> Backend:
+def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend:
+    """Never envpool: it is another implementation, which the user must ask for."""
+    config = builder.config
+    envs: Backend
+    if builder.spec and not native_obstacle(builder.spec, config, trusted_only=True):
+        envs = open_native(builder.spec, config, count)
+        envs.reason = "the env's own vector implementation"
+        return envs
+    if reason := workers_obstacle(config, count, from_python):
+        envs = _open_here(builder, count)
+    elif isinstance(trial := builder(), VectorEnv):
+        return VectorBackend(trial, watched_keys(config), owned=True)
+    else:
+        with closing(trial):
+            worthwhile, reason = judge_workers(trial, config, count)
+        try:
+            envs = ProcessBackend(builder, count) if worthwhile else _open_here(builder, count)
+        except PPOError as error:
+            envs = _open_here(builder, count)
+            reason = f"it cannot be built in a worker: {str(error).splitlines()[-1]}"
+    if not isinstance(envs, VectorBackend):
+        envs.reason = reason
+    return envs
+
+
+def _open_here(builder: EnvBuilder, count: int) -> Backend:
+    keys = watched_keys(builder.config)
+    with ExitStack() as on_failure:
+        built: list[Any] = []
+        while len(built) < count and not (built and isinstance(built[0], VectorEnv)):
+            built.append(builder())
+            on_failure.callback(built[-1].close)
+        is_vector = isinstance(built[0], VectorEnv)
+        envs = VectorBackend(built[0], keys, owned=True) if is_vector else SyncBackend(built, keys)
+        on_failure.pop_all()
+    return envs
+
+
+def _check_vector_keys(envs: VectorBackend, config: Config) -> None:
     """Refuse the keys that need control over each single env."""
     needs_single_envs = {
         "env.wrappers": bool(config.env.wrappers),
         "env.action_repeat": config.env.action_repeat > 1,
-        "env.stuck.action": config.env.stuck.action == "truncate" and not backend.can_restart,
+        "env.stuck.action": config.env.stuck.action == "truncate" and not envs.can_restart,
+        "env.backend": config.env.backend not in ("auto", "native"),
     }
     for key, needed in needs_single_envs.items():
         if needed:
             raise ConfigError(
-                f"cannot be applied to a {type(backend.envs).__name__}, whose envs all step "
+                f"cannot be applied to a {type(envs.envs).__name__}, whose envs all step "
                 "together. Pass a function that builds one env instead",
                 key,
             )
-    return backend

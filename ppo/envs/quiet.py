@@ -5,11 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import Any, TextIO
+from typing import TextIO
 
-from numpy.typing import NDArray
-
-from ppo.envs.backend import Backend, Mask, Step
+from ppo.arrays import Array
+from ppo.envs.backend import Backend, Step
 
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
@@ -55,19 +54,20 @@ class QuietBackend(Backend):
     def __init__(self, inner: Backend) -> None:
         self._inner = inner
         self.name, self.reason, self.env_name = inner.name, inner.reason, inner.env_name
+        self.idles, self.parallel, self.device = inner.idles, inner.parallel, inner.device
         self.num_envs, self.time_limit = inner.num_envs, inner.time_limit
         self.observation_space, self.action_space = inner.observation_space, inner.action_space
 
     @silence()
-    def reset(self, seed: int) -> NDArray[Any]:
+    def reset(self, seed: int) -> Array:
         return self._inner.reset(seed)
 
     @silence()
-    def step(self, actions: NDArray[Any]) -> Step:
+    def step(self, actions: Array) -> Step:
         return self._inner.step(actions)
 
     @silence()
-    def restart(self, envs: Mask) -> NDArray[Any]:
+    def restart(self, envs: Array) -> Array:
         return self._inner.restart(envs)
 
     @silence()

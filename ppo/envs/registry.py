@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from ppo.config.references import import_module, import_object, is_importable
 from ppo.config.schema import Config
@@ -27,11 +27,11 @@ _SIMULATORS = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
-_PACKAGES = {"atari": "ale-py", "minigrid": "minigrid"}
+_PACKAGES = {"atari": "ale-py opencv-python-headless", "envpool": "envpool", "minigrid": "minigrid"}
 
 
-def find_env(config: Config) -> Callable[..., Any]:
-    """What builds `env.id`, given `env.kwargs`."""
+def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
+    """The registration of `env.id`, or the class or function that it names."""
     env_id = config.env.id
     if env_id is None:
         raise ConfigError("this key is required, for example env.id=CartPole-v1", "env.id")
@@ -48,7 +48,7 @@ def find_env(config: Config) -> Callable[..., Any]:
             return _callable(import_object(env_id, "env.id", config.python_path), "env.id")
     for mark, family, extra in _FAMILIES:
         if mark in name and name not in gym.registry:
-            _require(family, extra, env_id)
+            require(family, extra, env_id)
             importlib.import_module(family)
     spec = gym.registry.get(name) or gym.registry.get(_latest_version(name))
     if spec is None:
@@ -58,8 +58,8 @@ def find_env(config: Config) -> Callable[..., Any]:
         raise ConfigError(f"no env is registered as {name!r}.{hint}", "env.id")
     for entry_point, simulator, extra in _SIMULATORS:
         if str(spec.entry_point).startswith(entry_point):
-            _require(simulator, extra, env_id)
-    return lambda **kwargs: gym.make(spec.id, **kwargs)
+            require(simulator, extra, env_id)
+    return spec
 
 
 def find_wrappers(config: Config) -> list[Callable[..., Env]]:
@@ -105,11 +105,11 @@ def _latest_version(name: str) -> str:
     return get_env_id(namespace, base, latest) if unversioned else name
 
 
-def _require(module: str, extra: str, env_id: str) -> None:
+def require(module: str, extra: str, user: str, key: str = "env.id") -> None:
     if importlib.util.find_spec(module) is None:
-        package = _PACKAGES.get(extra, f"gymnasium[{extra}]")
+        package = _PACKAGES.get(extra, f'"gymnasium[{extra}]"')
         raise ConfigError(
-            f'{env_id} needs the {extra} extra. Install it with: pip install ".[{extra}]" in a '
-            f'ppo checkout, or pip install "{package}"',
-            "env.id",
+            f'{user} needs the {extra} extra. Install it with: pip install ".[{extra}]" in a '
+            f"ppo checkout, or pip install {package}",
+            key,
         )

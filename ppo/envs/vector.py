@@ -1,13 +1,14 @@
-"""A user's Gymnasium VectorEnv, in any autoreset mode."""
+"""A Gymnasium VectorEnv, in any autoreset mode, on NumPy arrays or torch tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from numpy.typing import NDArray
 
-from ppo.envs.backend import Backend, Mask, Step
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.envs.backend import Backend, Step, not_a_number
 from ppo.envs.wrappers import CopyObservation
 from ppo.errors import ConfigError, PPOError, warn
 
@@ -25,15 +26,16 @@ class VectorBackend(Backend):
         self.time_limit = envs.spec.max_episode_steps if envs.spec else None
         self.env_name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
         self.info_keys = info_keys
-        self.mode = _autoreset_mode(envs)
+        self.mode = self._autoreset_mode()
+        self.idles = self.mode is AutoresetMode.NEXT_STEP
         self.reason = f"the given {type(envs).__name__}, autoreset mode {self.mode.value}"
         base = envs.unwrapped
         # Others, such as Gymnasium's native CartPole, ignore a reset mask and reset every env.
         self.can_restart = self.mode is AutoresetMode.DISABLED or isinstance(
             base, SyncVectorEnv | AsyncVectorEnv
         )
+        self.parallel = isinstance(base, AsyncVectorEnv)
         self._owned = owned
-        self._idle = np.zeros(self.num_envs, bool)
         # In same-step mode Gymnasium does not copy `final_obs` before the reset, which an env
         # that reuses its array overwrites. We can prevent that in this process, but not in workers.
         same_step = self.mode is AutoresetMode.SAME_STEP
@@ -43,87 +45,105 @@ class VectorBackend(Backend):
                 env if isinstance(env, CopyObservation) else CopyObservation(env)
                 for env in base.envs
             ]
+        # Only a reset shows whether a vector env works on tensors.
+        if type(envs) not in (SyncVectorEnv, AsyncVectorEnv):
+            observations = envs.reset(seed=0)[0]
+            self.device = observations.device if arrays.is_tensor(observations) else None
 
-    def reset(self, seed: int) -> NDArray[Any]:
-        self._idle = np.zeros(self.num_envs, bool)
-        self._latest = self._copy(self.envs.reset(seed=seed)[0])
+    def reset(self, seed: int) -> Array:
+        self._latest = self._copy(self.envs.reset(seed=seed)[0], self.num_envs)
+        self._idle = arrays.per_env(self._latest, False)
         return self._latest
 
-    def step(self, actions: NDArray[Any]) -> Step:
+    def step(self, actions: Array) -> Step:
+        if self.device is not None:
+            actions = self._as_tensor(actions)
         result, rewards, terminated, truncated, infos = self.envs.step(actions)
-        observations = outcomes = self._copy(result)
-        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
-        started = ended = terminated | truncated
-        watched: dict[str, Any] = {}
+        observations = self._copy(result, self.num_envs)
+        rewards = arrays.convert(rewards, observations, float).reshape(self.num_envs)
+        terminated = arrays.convert(terminated, observations, bool)
+        truncated = arrays.convert(truncated, observations, bool)
+        info = read_infos(infos, self.info_keys, ~self._idle, {})
+        if self.mode is AutoresetMode.DISABLED:
+            return self._step_with_resets(observations, rewards, terminated, truncated, info)
+        step = Step(observations, rewards, terminated, truncated, observations, self._idle, info)
         if self.mode is AutoresetMode.NEXT_STEP:
-            self._read_infos(infos, ~self._idle, watched)
-            started, self._idle = self._idle, ended
-        elif self.mode is AutoresetMode.SAME_STEP:
-            self._read_infos(infos, ~ended, watched)
-            if ended.any():
-                self._read_infos(infos.get("final_info", infos), ended, watched)
-                outcomes = self._with_final_observations(observations, infos, ended)
-                self._check_final_observations(outcomes, observations, truncated)
-        else:
-            self._read_infos(infos, np.ones_like(ended), watched)
-            if ended.any():
-                observations = outcomes.copy()
-                observations[ended] = self.restart(ended)
+            self._idle = step.ended
+            return step
+        step.started = step.ended
+        if step.ended.any():
+            if "final_info" in infos:
+                info = read_infos(infos, self.info_keys, ~step.ended, {})
+                step.info = read_infos(infos["final_info"], self.info_keys, step.ended, info)
+            step.outcomes = arrays.copy(observations)
+            step.outcomes[step.ended] = self._final_observations(infos, step.ended)
+            self._check_final_observations(step)
         self._latest = observations
-        rewards = np.array(rewards, np.float64).reshape(self.num_envs)
-        return Step(outcomes, rewards, terminated, truncated, observations, started, watched)
+        return step
 
-    def restart(self, envs: Mask) -> NDArray[Any]:
-        return self._copy(self.envs.reset(options={"reset_mask": envs.copy()})[0])[envs]
+    def restart(self, envs: Array) -> Array:
+        observations = self.envs.reset(options={"reset_mask": arrays.copy(envs)})[0]
+        return self._copy(observations, self.num_envs)[envs]
 
     def close(self) -> None:
         if self._owned:
             self.envs.close()
 
-    def _copy(self, observations: Any) -> NDArray[Any]:
-        return self._batch(observations, self.num_envs).copy()
+    def _autoreset_mode(self) -> AutoresetMode:
+        # The attribute first: some vector envs share one metadata dict between instances.
+        envs = self.envs
+        mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get(
+            "autoreset_mode"
+        )
+        if mode is None:
+            raise ConfigError(
+                f"{type(envs).__name__} does not say when it resets. Set its "
+                "metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
+            )
+        return AutoresetMode(mode)
 
-    def _with_final_observations(
-        self, observations: NDArray[Any], infos: Mapping[str, Any], ended: Mask
-    ) -> NDArray[Any]:
+    def _as_tensor(self, array: Array) -> Array:
+        return arrays.namespace(self._latest).as_tensor(array, device=self.device)
+
+    def _copy(self, observations: Any, count: int) -> Array:
+        return arrays.copy(self._batch(observations, count))
+
+    def _final_observations(self, infos: Mapping[str, Any], ended: Array) -> Array:
         if "final_obs" not in infos:
             raise PPOError(
                 "The vector env declares same-step autoreset, but ended an episode without "
                 "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
             )
-        final = [infos["final_obs"][i] for i in np.flatnonzero(ended)]
-        outcomes = observations.copy()
-        outcomes[ended] = self._batch(final, len(final))
-        return outcomes
+        final = infos["final_obs"]
+        if arrays.is_tensor(final) or (isinstance(final, np.ndarray) and final.dtype != object):
+            final = final[ended]
+        else:
+            final = [each for each, over in zip(final, ended.tolist(), strict=True) if over]
+        batch = self._copy(final, len(final))
+        return batch if self.device is None else self._as_tensor(batch)
 
-    def _check_final_observations(
-        self, outcomes: NDArray[Any], observations: NDArray[Any], truncated: Mask
-    ) -> None:
-        if self._distrust_final and outcomes.ndim > 1 and truncated.any():
+    def _check_final_observations(self, step: Step) -> None:
+        if self._distrust_final and step.outcomes.ndim > 1 and (cut := step.truncated).any():
             self._distrust_final = False
-            final = outcomes[truncated]
-            if (final == observations[truncated]).all() and (
-                final != self._latest[truncated]
-            ).any():
+            final = step.outcomes[cut]
+            if (final == step.observations[cut]).all() and (final != self._latest[cut]).any():
                 warn(
                     "info['final_obs'] equals the next episode's first observation. If the env "
                     "reuses one array, the reset has overwritten it and truncated episodes "
                     "bootstrap from the wrong state: return a copy, or use next-step autoreset."
                 )
 
-    def _read_infos(self, infos: Mapping[str, Any], envs: Mask, into: dict[str, Any]) -> None:
-        for key in self.info_keys:
-            if key in infos:
-                for i in np.flatnonzero(envs & infos.get(f"_{key}", True)):
-                    self._read_info({key: infos[key][i]}, int(i), into)
 
-
-def _autoreset_mode(envs: VectorEnv[Any, Any, Any]) -> AutoresetMode:
-    # The attribute first: some vector envs share one metadata dict between instances.
-    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
-    if mode is None:
-        raise ConfigError(
-            f"{type(envs).__name__} does not say when it resets. Set its "
-            "metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
-        )
-    return AutoresetMode(mode)
+def read_infos(
+    infos: Mapping[str, Any], keys: Sequence[str], envs: Array, into: dict[str, Array]
+) -> dict[str, Array]:
+    """Add the watched `keys` of a batched info to a Step's `info`, for `envs` alone."""
+    for key in keys:
+        if key in infos:
+            try:
+                values = arrays.convert(infos[key], envs, float).reshape(len(envs))
+            except (TypeError, ValueError, RuntimeError):
+                raise not_a_number(key, infos[key]) from None
+            reported = envs & arrays.convert(infos.get(f"_{key}", True), envs, bool)
+            into[key] = arrays.namespace(envs).where(reported, values, into.get(key, np.nan))
+    return into

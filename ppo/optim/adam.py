@@ -19,8 +19,7 @@ def get_optimizer(
     """Fused Adam, with one rate for the policy and one for the value function.
 
     The groups are named "policy" and "value"; what both share goes to the first, and is stepped
-    once. Off the CPU each rate is a device tensor, which schedulers change in place, so a step
-    reads nothing from the host. `adam_options` go to `torch.optim.Adam`.
+    once. `adam_options` go to `torch.optim.Adam`.
     """
     value_rate = learning_rate if value_learning_rate is None else value_learning_rate
     groups = []
@@ -29,8 +28,6 @@ def get_optimizer(
         given = dict.fromkeys(part.parameters() if isinstance(part, nn.Module) else part)
         if parameters := [each for each in given if each.requires_grad and each not in seen]:
             seen.update(parameters)
-            device = parameters[0].device
-            held = rate if device.type == "cpu" else torch.tensor(float(rate), device=device)
-            groups.append({"name": name, "params": parameters, "lr": held})
+            groups.append({"name": name, "params": parameters, "lr": rate})
     # Against torch's 1e-8, eps 1e-5 damps steps on the tiny gradients of a nearly settled policy.
     return torch.optim.Adam(groups, **{"eps": 1e-5, "fused": True, **adam_options})

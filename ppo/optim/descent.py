@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 from torch import nn
@@ -9,54 +10,56 @@ from torch.optim import Optimizer
 
 
 class Descent:
-    """Backward pass, gradient clipping and optimizer step.
+    """Backward pass, gradient clipping and the step of any optimizer.
 
     Once a step is vetoed, or its loss or gradient is not finite, `halted` is set, and that step
     and all later ones change nothing. So the host need not look after every minibatch.
     """
+
+    # Why this descent cannot be recorded and replayed; None if it can.
+    obstacle: str | None = "of the optimizers, only plain Adam and AdamW can be captured"
 
     def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
         self.parameters = [each for group in optimizer.param_groups for each in group["params"]]
         self.halted = torch.zeros((), dtype=torch.bool, device=self.parameters[0].device)
-        # Fused optimizers skip a step when their `found_inf` tensor is 1 (GradScaler's protocol).
-        self._skips_on_device = getattr(optimizer, "_step_supports_amp_scaling", False)
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
         """Descend on `loss`, and return the gradient's norm before clipping."""
-        for parameter in self.parameters:
-            parameter.grad = None
+        self.optimizer.zero_grad()
         loss.backward()
-        gradients = [each.grad for each in self.parameters if each.grad is not None]
-        norm = nn.utils.get_total_norm(gradients)
-        if self.max_grad_norm is not None:
-            nn.utils.clip_grads_with_norm_(self.parameters, self.max_grad_norm, norm)
-        self.halted |= veto | ~(loss.detach() + norm).isfinite()
-        if self._skips_on_device:
-            self.optimizer.found_inf = self.halted.float()  # type: ignore[attr-defined]
-            self.optimizer.step()
-        elif not self.halted:
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
+        self._halt_if(veto, loss, norm)
+        if not self.halted:
             self.optimizer.step()
         return norm
+
+    def settings(self) -> Any:
+        """The Python values that a recording of `step` would freeze."""
+        return self.max_grad_norm
 
     @contextmanager
     def transaction(self, modules: Iterable[nn.Module]) -> Iterator[None]:
         """Clear `halted`. If the block raises, restore weights, buffers and optimizer state."""
         self.halted.zero_()
-        state = self.optimizer.state
-        had_state = set(state)
-        tensors = [
-            *self.parameters,
-            *(buffer for module in modules for buffer in module.buffers()),
-            *(each for own in state.values() for each in own.values() if torch.is_tensor(each)),
-        ]
+        tensors = [*self._begin(), *(buffer for module in modules for buffer in module.buffers())]
+        had_state = set(self.optimizer.state)
         saved = [tensor.detach().clone() for tensor in tensors]
         try:
             yield
         except BaseException:
             for tensor, before in zip(tensors, saved, strict=True):
                 tensor.detach().copy_(before)
-            for parameter in set(state) - had_state:
-                del state[parameter]
+            for parameter in set(self.optimizer.state) - had_state:
+                del self.optimizer.state[parameter]
             raise
+
+    def _begin(self) -> list[torch.Tensor]:
+        """Get ready for an update, and return the tensors that it changes."""
+        states = self.optimizer.state.values()
+        return self.parameters + [t for own in states for t in own.values() if torch.is_tensor(t)]
+
+    def _halt_if(self, veto: torch.Tensor, loss: torch.Tensor, norm: torch.Tensor) -> None:
+        total = loss.detach() + norm
+        self.halted |= veto | ~(total.abs() < torch.inf)

@@ -25,7 +25,7 @@ class Categorical:
 
     def sample(self) -> torch.Tensor:
         # The Gumbel-max trick: exact, and cheaper than torch.multinomial.
-        return (self.logits - torch.empty_like(self.logits).exponential_().log_()).argmax(-1)
+        return (self.logits - torch.rand_like(self.logits).log_().neg_().log_()).argmax(-1)
 
     def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
         return self.logits.gather(-1, actions.unsqueeze(-1)).squeeze(-1)
@@ -55,7 +55,8 @@ class Gaussian:
 
     def log_prob(self, actions: torch.Tensor) -> torch.Tensor:
         distance = (actions - self.mean) / self.std
-        return -(0.5 * distance.square() + (self.log_std + _LOG_SQRT_2PI)).sum(-1)
+        constant = -_LOG_SQRT_2PI * actions.shape[-1]
+        return constant - torch.add(self.log_std, distance * distance, alpha=0.5).sum(-1)
 
     def entropy(self) -> torch.Tensor:
         return (self.log_std + (0.5 + _LOG_SQRT_2PI)).sum(-1).expand(self.mean.shape[:-1])

@@ -26,7 +26,9 @@ class ScaleBytes(nn.Module):
         self.scale = 1 / max(int(space.high.max()), 1)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        return states * self.scale
+        if states.ndim == 4:  # gray frames become channels: reorder them while they are small
+            states = states.contiguous(memory_format=torch.channels_last)
+        return states.float().mul_(self.scale)
 
 
 def build_encoder(space: Space) -> tuple[nn.Module, tuple[int, ...]]:

@@ -1,6 +1,5 @@
 """The actor-critic network."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,12 +8,13 @@ from typing import Any
 import torch
 from torch import nn
 
-from ppo.config.schema import Config
-from ppo.errors import PPOError
+from ppo.config.schema import Config, ConvLayer
+from ppo.errors import ConfigError, PPOError
 from ppo.policy.distributions import Distribution
 from ppo.policy.encoders import build_encoder
 from ppo.policy.heads import GaussianHead, action_head
-from ppo.policy.layers import dense, perceptron
+from ppo.policy.layers import build_layers, dense
+from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space
 
 
@@ -26,6 +26,11 @@ class NetworkSpec:
     action_space: Space
     config: Config
     options: Any
+
+    @property
+    def frame_space(self) -> Space:
+        """The observation space after `env.grayscale` and `env.resize`."""
+        return ImageTransform(self.observation_space, self.config.env).space
 
 
 @dataclass
@@ -48,25 +53,30 @@ class ActorCritic(nn.Module):
         super().__init__()
         sizes = spec.config.network
         self.spec = spec
-        self.encoder, frame_shape = build_encoder(spec.observation_space)
+        self.encoder, frame_shape = build_encoder(spec.frame_space)
         self.input_shape = (spec.config.env.markov_length, *frame_shape)
-        self.policy_body = self.build_body(sizes.policy)
+        self.in_bfloat16 = False  # set by the trainer; a loaded policy runs in float32
+        self.policy_body = self._named_body("network.policy", sizes.policy)
         self.feature_size = value_size = self._width(self.policy_body)
         self.value_body: nn.Module | None = None
         if not sizes.shared:
-            self.value_body = self.build_body(sizes.policy if sizes.value is None else sizes.value)
+            self.value_body = self._named_body(
+                "network.value", sizes.policy if sizes.value is None else sizes.value
+            )
             value_size = self._width(self.value_body)
         self.action_head = action_head(self.feature_size, spec.action_space, spec.config.ppo.std)
         self.value_head = dense(value_size, 1, gain=1.0)
 
-    def build_body(self, layers: Sequence[int]) -> nn.Module:
+    def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
         """A module from [batch, *input_shape] to [batch, width]."""
-        return perceptron(math.prod(self.input_shape), layers, self.spec.config.network.activation)
+        return build_layers(self.input_shape, layers, self.spec.config.network.activation)
 
     def forward(self, states: torch.Tensor) -> Output:
         inputs = self.encoder(states)
-        features = self.policy_body(inputs)
-        value_features = features if self.value_body is None else self.value_body(inputs)
+        features = self._features(self.policy_body, inputs)
+        value_features = (
+            features if self.value_body is None else self._features(self.value_body, inputs)
+        )
         value = self.value_head(value_features).squeeze(-1)
         return Output(self.action_head(features), value, features)
 
@@ -74,7 +84,8 @@ class ActorCritic(nn.Module):
         """The policy alone. Acting skips the critic, unless a subclass has its own `forward`."""
         if type(self).forward is not ActorCritic.forward:
             return self.checked_output(states).distribution
-        distribution: Distribution = self.action_head(self.policy_body(self.encoder(states)))
+        features = self._features(self.policy_body, self.encoder(states))
+        distribution: Distribution = self.action_head(features)
         return distribution
 
     def value_parameters(self) -> Iterator[nn.Parameter]:
@@ -112,6 +123,40 @@ class ActorCritic(nn.Module):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+    def multiply_adds(self) -> int:
+        """The arithmetic of one forward pass on one state."""
+        counts = []
+
+        def count(layer: nn.Module, _: Any, output: torch.Tensor) -> None:
+            assert isinstance(layer.weight, torch.Tensor)
+            counts.append(layer.weight[0].numel() * output.numel())
+
+        kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+        hooks = [m.register_forward_hook(count) for m in self.modules() if isinstance(m, kinds)]
+        with torch.no_grad():
+            for body in filter(None, (self.policy_body, self.value_body)):
+                body(torch.zeros(1, *self.input_shape, device=self.device))
+        for hook in hooks:
+            hook.remove()
+        return max(sum(counts), sum(each.numel() for each in self.parameters()))
+
+    def _named_body(self, key: str, layers: Sequence[int | ConvLayer]) -> nn.Module:
+        try:
+            return self.build_body(layers)
+        except ConfigError as error:
+            error.key = error.key or key
+            raise
+
+    def _features(self, body: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+        """The heads and the losses stay in float32, whatever the bodies use."""
+        features: torch.Tensor
+        if not self.in_bfloat16:
+            features = body(inputs)
+            return features
+        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
+            features = body(inputs)
+        return features.float()
 
     def _width(self, body: nn.Module) -> int:
         with torch.no_grad():

@@ -16,14 +16,23 @@ class RunningMoments(nn.Module):
         self.mean = nn.Buffer(torch.zeros(shape, dtype=torch.float64))
         self.variance = nn.Buffer(torch.ones(shape, dtype=torch.float64))
 
-    def update(self, samples: torch.Tensor) -> None:
-        """Merge `samples`, [n, *shape], by Chan's formula for pooled moments."""
+    def update(self, samples: torch.Tensor, chosen: torch.Tensor | None = None) -> None:
+        """Merge `samples`, [n, *shape], or the `chosen` ones, by Chan's pooling formula."""
         if len(samples) == 0:
             return
-        variance, mean = torch.var_mean(samples.to(self.mean), dim=0, correction=0)
-        share = len(samples) / self.count.add_(len(samples))
+        samples = samples.double()
+        if chosen is None:
+            mean = samples.mean(0)
+            variance = (samples - mean).square_().mean(0)
+            share = self.count.add_(len(samples)).reciprocal().mul_(len(samples))
+        else:
+            added = chosen.sum()
+            weights = (chosen.double() / added.clamp(min=1)).view(-1, *[1] * self.mean.ndim)
+            mean = (samples * weights).sum(0)
+            variance = ((samples - mean).square() * weights).sum(0)
+            share = added / self.count.add_(added).clamp(min=1)
         shift = mean - self.mean
-        self.variance.lerp_(variance + (1 - share) * shift * shift, share)
+        self.variance.lerp_(variance.addcmul_(shift, shift - share * shift), share)
         self.mean.lerp_(mean, share)
 
     @property
@@ -33,7 +42,9 @@ class RunningMoments(nn.Module):
 
 class ObservationNormalizer(RunningMoments):
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        return ((frames.to(self.mean) - self.mean) / self.std).clamp(-_CLIP, _CLIP).float()
+        return (
+            (frames.to(self.mean.device) - self.mean).div_(self.std).clamp_(-_CLIP, _CLIP).float()
+        )
 
 
 class RewardScaler(nn.Module):
@@ -58,5 +69,5 @@ class RewardScaler(nn.Module):
             returns.append(reward.add(running, alpha=self.gamma))
             running = returns[-1] * goes_on
         self.returns.copy_(running)
-        self.moments.update(torch.stack(returns)[valid])
+        self.moments.update(torch.stack(returns).flatten(), valid.flatten())
         return (rewards / self.moments.std).clamp(-_CLIP, _CLIP)

@@ -14,7 +14,8 @@ from ppo.policy.markov import push_frame, start_stack
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import ObservationNormalizer
 from ppo.spaces.actions import ActionDecoder
-from ppo.spaces.batching import as_batch
+from ppo.spaces.batching import as_batch, torch_dtype
+from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space, is_byte_image
 
 
@@ -32,12 +33,15 @@ class Policy(nn.Module):
         self.observation_space, self.action_space = spec.observation_space, spec.action_space
         self.markov_length = spec.config.env.markov_length
         self.action_repeat = spec.config.env.action_repeat
+        self._transform = ImageTransform(spec.observation_space, spec.config.env)
+        self.frame_space = self._transform.space
         self.network = network
         self.normalizer: ObservationNormalizer | None = None
         if spec.config.ppo.normalize_observations:
-            self.normalizer = ObservationNormalizer(spec.observation_space.shape or ())
+            self.normalizer = ObservationNormalizer(self.frame_space.shape or ())
         self.decode = ActionDecoder(spec.action_space)
-        self._frame_dtype = _frame_dtype(spec.observation_space)
+        self._numpy_dtype = _frame_dtype(spec.observation_space)
+        self.frame_dtype = torch_dtype(self._numpy_dtype)
         self._stack: torch.Tensor | None = None
         self._started: torch.Tensor | None = None
         self.eval()
@@ -60,7 +64,7 @@ class Policy(nn.Module):
         the legal ones.
         """
         batch, single = as_batch(observation, self.observation_space)
-        frames = self.to_frames(batch)
+        frames = self.to_frames(batch).cpu()
         if error := nan_error({"observation": frames}, during="acting"):
             raise error
         legal = None if mask is None else self._legal_actions(mask, len(frames))
@@ -71,7 +75,7 @@ class Policy(nn.Module):
         actions = distribution.mode if deterministic else distribution.sample()
         if error := nan_error({"log-probability": distribution.log_prob(actions)}, during="acting"):
             raise error
-        decoded = self.decode(actions)
+        decoded = self.decode(actions).cpu().numpy()
         if not single:
             return decoded
         return int(decoded[0]) if isinstance(distribution, Categorical) else decoded[0, ...]
@@ -91,10 +95,12 @@ class Policy(nn.Module):
         return self.to_states(self._stack)
 
     def to_frames(self, observations: Any) -> torch.Tensor:
-        """A batch of observations as a host tensor of our own."""
+        """A batch of observations as a tensor of our own, grayed and resized as configured."""
         if isinstance(observations, torch.Tensor):
-            observations = observations.detach().cpu().numpy()
-        return torch.from_numpy(np.array(observations, self._frame_dtype, order="C"))
+            frames = observations.detach().to(self.frame_dtype, copy=True)
+        else:
+            frames = torch.from_numpy(np.array(observations, self._numpy_dtype, order="C"))
+        return self._transform(frames)
 
     def to_states(self, stack: torch.Tensor) -> torch.Tensor:
         """[env, frame, ...] of raw frames to what a rollout stores and the network takes."""

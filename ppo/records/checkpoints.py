@@ -31,7 +31,7 @@ def write_tensors(path: Path, data: dict[str, Any]) -> None:
 def _portable(value: Any, where: str) -> Any:
     """`value` with its tensors on the CPU. What a safe load would refuse is refused now."""
     if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
+        return value.detach().to("cpu", copy=True)  # a copy, or a view would bring its whole base
     if isinstance(value, dict):
         return {key: _portable(item, f"{where}.{key}") for key, item in value.items()}
     if isinstance(value, list | tuple):

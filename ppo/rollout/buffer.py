@@ -7,7 +7,8 @@ import torch
 
 from ppo.policy.network import ActorCritic
 
-_NUMBERS_PER_CHUNK = 2**20  # bounds the activations held at once when scoring a rollout of images
+_NUMBERS_PER_CHUNK = 2**22  # bounds the activations held at once when scoring a rollout of images
+_SAMPLES_PER_CHUNK = 2048  # few enough for a small network's activations to stay in the cache
 
 
 @dataclass
@@ -45,27 +46,42 @@ class Rollout:
         following[self.ended] = self.final_states
         return following
 
+    @property
+    def observations_are_states(self) -> bool:
+        """Whether `observations` is only a view of each state's newest frame."""
+        return self.observations._base is self.timeline
+
     def to(self, device: torch.device) -> Self:
-        names = [each.name for each in fields(self) if each.init and each.name != "extras"]
-        return type(self)(**{name: getattr(self, name).to(device) for name in names})
+        """On its way to a GPU the data is pinned, so the host does not wait for the copy."""
+        moved = {}
+        for name in (each.name for each in fields(self) if each.init and each.name != "extras"):
+            if name != "observations" or not self.observations_are_states:
+                tensor = getattr(self, name)
+                upload = device.type == "cuda" and not tensor.is_cuda
+                moved[name] = (tensor.pin_memory() if upload else tensor).to(
+                    device, non_blocking=upload
+                )
+        moved.setdefault("observations", moved["timeline"][:-1, :, -1])
+        return type(self)(**moved)
 
     @torch.no_grad()
     def score(self, network: ActorCritic) -> None:
         """Compute values and log-probabilities: far cheaper in bulk than at every step."""
         time, envs = self.rewards.shape
-        chunk = max(envs, _NUMBERS_PER_CHUNK // self.timeline[0, 0].numel())
+        chunk = min(max(_NUMBERS_PER_CHUNK // self.timeline[0, 0].numel(), 1), _SAMPLES_PER_CHUNK)
         log_probs, values = [], []
-        states, actions = self.states.flatten(0, 1), self.actions.flatten(0, 1)
+        # The states after the last step are scored with the rest, on actions that are dropped.
+        states = self.timeline.flatten(0, 1)
+        actions = torch.cat([self.actions, self.actions[-1:]]).flatten(0, 1)
         for some_states, some_actions in zip(
             states.split(chunk), actions.split(chunk), strict=True
         ):
             output = network.checked_output(some_states)
             log_probs.append(output.distribution.log_prob(some_actions))
             values.append(output.value)
-        self.log_probs = torch.cat(log_probs).view(time, envs)
-        self.values = torch.cat(values).view(time, envs)
-
-        beyond = torch.cat([self.timeline[-1], self.final_states]).split(chunk)
-        later_values = torch.cat([network.checked_output(each).value for each in beyond])
-        self.next_values = torch.cat([self.values[1:], later_values[None, :envs]])
-        self.next_values.masked_scatter_(self.ended, later_values[envs:])
+        self.log_probs = torch.cat(log_probs).view(time + 1, envs)[:-1]
+        all_values = torch.cat(values).view(time + 1, envs)
+        self.values, self.next_values = all_values[:-1], all_values[1:].clone()
+        if len(self.final_states):
+            finals = [network.checked_output(each).value for each in self.final_states.split(chunk)]
+            self.next_values.masked_scatter_(self.ended, torch.cat(finals))

@@ -1,20 +1,22 @@
 """Plays the policy in the training envs."""
 
-import copy
 import dataclasses
+import time
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
 
+from ppo import arrays
+from ppo.arrays import Array
 from ppo.config.schema import Config
 from ppo.diagnostics.stuck import StuckDetector
-from ppo.envs.backend import Backend, Mask, Step
-from ppo.errors import warn
-from ppo.policy.markov import push_frame, start_stack
+from ppo.engines.choice import EAGER, EngineChoice
+from ppo.envs.backend import LIVES_KEY, Backend, Step
+from ppo.errors import PPOError, warn
+from ppo.policy.markov import push_frame
 from ppo.policy.policy import Policy
+from ppo.rollout.actor import Actor
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Scorekeeper
 from ppo.rollout.step_check import check, check_step, is_finite
@@ -22,10 +24,9 @@ from ppo.seeding import Stream, derive_seed
 
 
 class Collector:
-    """Fills a rollout in host memory. Episodes carry on from one rollout to the next.
+    """Fills a rollout on the device that acts. Episodes carry on from one rollout to the next.
 
-    With `act_on_host`, a CPU copy of the network picks the actions: for a small network that is
-    quicker than a round trip to the GPU at every step. With `frozen`, the normaliser is left alone.
+    What comes from the envs stays what it is, NumPy arrays or tensors on the simulator's device.
     """
 
     def __init__(
@@ -33,116 +34,129 @@ class Collector:
         envs: Backend,
         policy: Policy,
         config: Config,
+        device: torch.device | None = None,
+        choice: EngineChoice = EAGER,
         *,
-        act_on_host: bool = False,
         frozen: bool = False,
     ) -> None:
         self.envs = envs
         self.policy = policy
         self.config = config
-        self.act_on_host = act_on_host
-        self._normalizer = None if frozen else policy.normalizer
-        self.scores = Scorekeeper(envs.num_envs, config.env.info_keys)
-        self.env_steps = np.zeros(envs.num_envs, np.int64)
+        device = device or policy.network.device
+        self.actor = Actor(policy, envs.num_envs, device, choice, idles=envs.idles, frozen=frozen)
+        nothing = torch.zeros(envs.num_envs, device=envs.device)
+        like = nothing if envs.device else nothing.numpy()
+        self.scores = Scorekeeper(like, config.env.info_keys)
+        self.env_steps = arrays.per_env(like, 0)
         self._buffer: Rollout | None = None
         self._seed = derive_seed(config.run.seed, Stream.ENVS)
         self._playing = False
         self._stuck_count = 0
         self._warned_of_stuck = False
+        self._seconds = self._env_seconds = 0.0
 
     def interrupt(self) -> None:
         """Give up the episodes under way, because someone else has stepped these envs."""
         self._playing = False
 
-    def start(self) -> None:
-        """Start an episode in every env, unless episodes are under way."""
-        if self._playing:
-            return
-        observations = self.envs.reset(self._seed)
-        self._seed += self.envs.num_envs
-        self._playing = True
-        check({"observation": observations}, self.env_steps, "the envs' reset")
-        self._live: Mask = np.ones(self.envs.num_envs, bool)  # not waiting for a reset step
-        self._stuck = StuckDetector(observations, self.config.env.stuck.patience)
-        self.scores.abandon(self._live)
-        self._advance(start_stack(self.policy.to_frames(observations), self.policy.markov_length))
-
     @torch.no_grad()
     def collect(self) -> Rollout:
-        self.start()
-        network = self.policy.network
-        if self.act_on_host:
-            network = copy.deepcopy(network).cpu()
-        device = network.device
+        began = time.perf_counter()
+        self._start()
         rollout = self._buffer = self._buffer or self._allocate()
-        rewards, valid, steps = (
-            rollout.rewards.numpy(),
-            rollout.valid.numpy(),
-            rollout.steps.numpy(),
+        flags = rollout.rewards, rollout.terminated, rollout.truncated, rollout.valid, rollout.steps
+        rewards, terminated, truncated, valid, steps = (
+            each if self.envs.device else each.numpy() for each in flags
         )
-        terminated, truncated = rollout.terminated.numpy(), rollout.truncated.numpy()
-        final_states = [self.states[:0]]
+        keeps_frames = not rollout.observations_are_states
+        last_observations = []
 
         for t in range(len(rewards)):
-            rollout.timeline[t] = self.states
-            rollout.observations[t] = self._stack[:, -1]
-            actions = network.distribution(self.states.to(device)).sample().cpu()
-            step = self._step(actions)
-            rollout.actions[t] = actions
-            rewards[t], terminated[t], truncated[t] = step.rewards, step.terminated, step.truncated
-            valid[t], steps[t] = self._live, self.env_steps
-            self.scores.record(step, self._live)
+            states, actions, env_actions = self.actor.engine.step()
+            rollout.timeline[t], rollout.actions[t] = states, actions
+            if keeps_frames:
+                rollout.observations[t] = self.actor.frames
+            valid[t] = self._live
+            step = self._step(env_actions, states, actions)
+            rewards[t], truncated[t], steps[t] = step.rewards, step.truncated, self.env_steps
+            terminated[t] = self._terminations(step)
+            self.scores.record(step, valid[t])
+            if (ended := terminated[t] | step.truncated).any():
+                last_observations.append(step.outcomes[ended])
 
-            if (ended := step.ended).any():
-                frames = self.policy.to_frames(step.outcomes[ended])
-                final_states.append(
-                    self.policy.to_states(push_frame(self._stack[torch.from_numpy(ended)], frames))
-                )
-            self._follow(step)
-
-        rollout.timeline[-1] = self.states
-        return dataclasses.replace(rollout, final_states=torch.cat(final_states), extras={})
+        rollout.timeline[-1] = self.actor.peek()
+        final_states = self._final_states(rollout, last_observations)
+        self._seconds += time.perf_counter() - began
+        return dataclasses.replace(rollout, final_states=final_states, extras={})
 
     @torch.no_grad()
     def preview(self, steps: int) -> torch.Tensor:
         """Play some steps without keeping them, and return the network's inputs after them."""
-        self.start()
+        self._start()
         for _ in range(steps):
-            self._follow(self._step(self.policy.network.distribution(self.states).sample()))
-        return self.policy.network_inputs(self.states)
+            states, actions, env_actions = self.actor.engine.step()
+            self._step(env_actions, states, actions)
+        return self.policy.network_inputs(self.actor.engine.step()[0])
 
     def take_metrics(self) -> dict[str, float]:
         """What happened in the envs since the last call."""
-        stuck, self._stuck_count = self._stuck_count, 0
-        episodes = self.scores.take_episodes().metrics("train", self.config.env.score_range)
-        return episodes | self.scores.take_info() | {"diagnostics/stuck": stuck}
+        metrics = self.scores.take_episodes().metrics("train", self.config.env.score_range)
+        metrics |= self.scores.take_info() | {
+            "diagnostics/stuck": self._stuck_count,
+            "speed/env_seconds": self._env_seconds,
+            "speed/acting_seconds": self._seconds - self._env_seconds,
+        }
+        self._stuck_count = 0
+        self._seconds = self._env_seconds = 0.0
+        return metrics
 
-    def _step(self, actions: torch.Tensor) -> Step:
+    def _start(self) -> None:
+        """Get the actor ready, and start an episode in every env unless some are under way."""
+        if not self._playing:
+            observations = self.envs.reset(self._seed)
+            self._seed += self.envs.num_envs
+            self._playing = True
+            if not is_finite(observations):
+                check({"observation": observations}, self.env_steps, "the envs' reset")
+            self._live = arrays.per_env(observations, True)  # not waiting for a reset step
+            self._lives = arrays.per_env(observations, 0.0)
+            self._stuck = StuckDetector(observations, self.config.env.stuck.patience)
+            self.scores.abandon(self._live)
+            self.actor.receive(observations, self._live, self._live)
+        self.actor.prepare()
+
+    def _step(self, env_actions: torch.Tensor, states: torch.Tensor, actions: torch.Tensor) -> Step:
+        """Step the envs, check what they return, and hand it to the actor."""
         self.env_steps += self._live
-        if not is_finite(actions.numpy()):
-            check(self._decision(actions), self.env_steps, "collection")
-        step = self.envs.step(self.policy.decode(actions))
+        played = env_actions.clone() if self.envs.device else env_actions.cpu().numpy()
+        if not is_finite(played):
+            check(self._decision(states, actions), self.env_steps, "collection")
+        began = time.perf_counter()
+        step = self.envs.step(played)
+        self._env_seconds += time.perf_counter() - began
         became_stuck = self._stuck.update(step.observations, step.started | step.ended)
         if became_stuck.any():
             step = self._handle_stuck(step, became_stuck)
-        check_step(step, self.env_steps, "collection", lambda: self._decision(actions))
+        check_step(step, self.env_steps, "collection", lambda: self._decision(states, actions))
+        if self.envs.idles:
+            self._live = step.started | ~step.ended
+        self.actor.receive(step.observations, step.started, self._live)
         return step
 
-    def _decision(self, actions: torch.Tensor) -> dict[str, Any]:
+    def _decision(self, states: torch.Tensor, actions: torch.Tensor) -> dict[str, Any]:
         """What led to the current step, for the NaN report."""
-        network = self.policy.network
-        output = network.checked_output(self.states.to(network.device))
+        output = self.actor.network.checked_output(states)
         return {
-            "state": self.states,
+            "state": states,
             "action": actions,
-            "old log-probability": output.distribution.log_prob(actions.to(network.device)),
+            "old log-probability": output.distribution.log_prob(actions),
             "value": output.value,
         }
 
-    def _handle_stuck(self, step: Step, stuck: Mask) -> Step:
+    def _handle_stuck(self, step: Step, stuck: Array) -> Step:
         self._stuck_count += int(stuck.sum())
         if self.config.env.stuck.action == "truncate":
-            observations: NDArray[Any] = step.observations.copy()
+            observations = arrays.copy(step.observations)
             observations[stuck] = self.envs.restart(stuck)
             self._stuck.restart(observations, stuck)
             truncated, started = step.truncated | stuck, step.started | stuck
@@ -151,48 +165,53 @@ class Collector:
             )
         if not self._warned_of_stuck:
             self._warned_of_stuck = True
-            env = int(stuck.argmax())
+            env = stuck.tolist().index(True)
             warn(
                 f"The observation of env {env} has not changed for {self._stuck.patience} steps, "
-                f"up to its step {self.env_steps[env]}. Further cases are only counted, in "
+                f"up to its step {int(self.env_steps[env])}. Further cases are only counted, in "
                 "diagnostics/stuck. To end such episodes, set env.stuck.action=truncate; if "
                 "standing still is normal here, raise env.stuck.patience."
             )
         return step
 
-    def _follow(self, step: Step) -> None:
-        self._live = step.started | ~step.ended
-        frames = self.policy.to_frames(step.observations)
-        self._advance(push_frame(self._stack, frames, torch.from_numpy(step.started)))
+    def _terminations(self, step: Step) -> Array:
+        """Where the return stops for learning. A lost life stops it while the game goes on."""
+        if not self.config.env.terminal_on_life_loss:
+            return step.terminated
+        if LIVES_KEY not in step.info:
+            raise PPOError(f"env.terminal_on_life_loss needs info[{LIVES_KEY!r}] from the env.")
+        lost = step.info[LIVES_KEY] < self._lives
+        self._lives = step.info[LIVES_KEY] * ~step.ended
+        return step.terminated | lost
 
-    def _advance(self, stack: torch.Tensor) -> None:
-        """Make `stack` the current one. The normaliser sees just the observations acted on."""
-        if self._normalizer is not None:
-            newest = stack[:, -1]
-            self._normalizer.update(
-                newest if self._live.all() else newest[torch.from_numpy(self._live)]
-            )
-        self._stack = stack
-        self.states = self.policy.to_states(stack)
+    def _final_states(self, rollout: Rollout, observations: list[Array]) -> torch.Tensor:
+        before = rollout.states[rollout.ended.to(rollout.timeline.device)]
+        if not observations:
+            return before
+        frames = self.policy.to_frames(arrays.namespace(observations[0]).concatenate(observations))
+        return push_frame(before, self.policy.to_states(frames[:, None].to(before.device))[:, 0])
 
     def _allocate(self) -> Rollout:
         shape = (self.config.ppo.rollout_steps, self.envs.num_envs)
-        timeline = self.states.new_empty((shape[0] + 1, *self.states.shape))
+        frames, states = self.actor.frames, self.actor.peek()
+        timeline = states.new_zeros((shape[0] + 1, *states.shape))
         observations = timeline[:-1, :, -1]  # a view, unless states differ from raw frames
-        if self.policy.normalizer is not None or self._stack.dtype != timeline.dtype:
-            observations = torch.empty(observations.shape, dtype=self._stack.dtype)
+        if self.policy.normalizer is not None or frames.dtype != states.dtype:
+            observations = frames.new_empty(observations.shape)
         if isinstance(self.envs.action_space, spaces.Discrete):
-            actions = torch.empty(shape, dtype=torch.int64)
+            actions = frames.new_empty(shape, dtype=torch.int64)
         else:
-            actions = torch.empty((*shape, spaces.flatdim(self.envs.action_space)))
+            size = spaces.flatdim(self.envs.action_space)
+            actions = frames.new_empty((*shape, size), dtype=torch.float32)
+        flags = torch.empty(shape, dtype=torch.bool, device=self.envs.device)
         return Rollout(
             observations=observations,
             timeline=timeline,
             actions=actions,
-            rewards=torch.empty(shape),
-            terminated=torch.empty(shape, dtype=torch.bool),
-            truncated=torch.empty(shape, dtype=torch.bool),
-            valid=torch.empty(shape, dtype=torch.bool),
-            steps=torch.empty(shape, dtype=torch.int64),
-            final_states=self.states[:0],
+            rewards=torch.empty_like(flags, dtype=torch.float32),
+            terminated=torch.empty_like(flags),
+            truncated=torch.empty_like(flags),
+            valid=flags,
+            steps=torch.empty_like(flags, dtype=torch.int64),
+            final_states=states[:0],
         )

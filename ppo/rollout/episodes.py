@@ -1,12 +1,13 @@
 """The score of finished episodes, in the env's own rewards."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from ppo.envs.backend import Mask, Step
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.envs.backend import Step
 
 
 @dataclass
@@ -48,48 +49,53 @@ class Episodes:
 
 
 class Scorekeeper:
-    """Adds up steps into episodes, and averages the chosen `info` keys."""
+    """Adds up steps into episodes, and averages the chosen `info` keys.
 
-    def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
+    `like` has a row per env, and is of the kind that the envs return.
+    """
+
+    def __init__(self, like: Array, info_keys: Sequence[str] = ()) -> None:
         self.unseen_info_keys = set(info_keys)
-        self._info_keys = info_keys
-        self._returns = np.zeros(num_envs)
-        self._lengths = np.zeros(num_envs, np.int64)
-        self._finished = Episodes()
-        self._successes: list[bool] = []
+        self._returns, self._lengths = arrays.per_env(like, 0.0), arrays.per_env(like, 0)
+        self._finished: list[tuple[Array, Array, Array]] = []  # returns, lengths, successes
         self._reports_success = False
-        self._info: dict[str, list[float]] = defaultdict(list)
+        self._info: dict[str, list[Array]] = {key: [] for key in info_keys}
 
-    def record(self, step: Step, counted: Mask) -> None:
-        self._returns += np.where(counted, step.rewards, 0)
+    def record(self, step: Step, counted: Array) -> None:
+        self._returns += step.rewards * counted
         self._lengths += counted
-        self._reports_success |= step.success is not None
-        for key in self._info_keys:
-            if key in step.info:
-                self._info[key] += step.info[key][counted & ~np.isnan(step.info[key])].tolist()
+        if step.info:
+            self._reports_success |= step.success is not None
+            for key in self._info.keys() & step.info.keys():
+                self._info[key].append(step.info[key][counted])
         if (ended := step.ended & counted).any():
             self.finish(ended, step)
 
-    def finish(self, envs: Mask, step: Step) -> None:
-        self._finished.returns += self._returns[envs].tolist()
-        self._finished.lengths += self._lengths[envs].tolist()
+    def finish(self, envs: Array, step: Step) -> None:
         # Some envs mention success only when it happens, so silence counts as failure.
-        success = np.zeros(len(envs)) if step.success is None else step.success
-        self._successes += (success[envs] > 0).tolist()
+        success = ~envs if step.success is None else step.success > 0
+        self._finished.append((self._returns[envs], self._lengths[envs], success[envs]))
         self.abandon(envs)
 
-    def abandon(self, envs: Mask) -> None:
+    def abandon(self, envs: Array) -> None:
         self._returns[envs] = self._lengths[envs] = 0
 
     def take_episodes(self) -> Episodes:
         """The episodes finished since the last call."""
-        finished, self._finished = self._finished, Episodes()
-        finished.successes = self._successes if self._reports_success else None
-        self._successes = []
-        return finished
+        if not self._finished:
+            return Episodes()
+        join = arrays.namespace(self._returns).concatenate
+        returns, lengths, successes = (
+            join(each).tolist() for each in zip(*self._finished, strict=True)
+        )
+        self._finished.clear()
+        return Episodes(returns, lengths, successes if self._reports_success else None)
 
     def take_info(self) -> dict[str, float]:
-        means = {key: float(np.mean(values)) for key, values in self._info.items() if values}
-        self._info.clear()
-        self.unseen_info_keys -= set(means)
-        return {f"info/{key}": mean for key, mean in means.items()}
+        means, library = {}, arrays.namespace(self._returns)
+        for key, parts in self._info.items():
+            if parts and len(values := (both := library.concatenate(parts))[~library.isnan(both)]):
+                means[f"info/{key}"] = float(values.mean())
+                self.unseen_info_keys.discard(key)
+            parts.clear()
+        return means

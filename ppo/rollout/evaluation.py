@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ppo.arrays import to_numpy
 from ppo.config.schema import Config
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.envs.backend import Backend
-from ppo.envs.opening import EnvSource, open_envs
+from ppo.envs.builder import EnvSource
+from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Episodes, Scorekeeper
@@ -95,7 +97,10 @@ class Evaluator:
         if self._envs is None or count != self._requested:
             self.close()
             with isolated_randomness(self.config.run.seed):
-                self._envs, self._requested = open_envs(self.config, count, self._source), count
+                # Always the plain Gymnasium env, whichever implementation trained the policy.
+                backend = "process" if self.config.env.backend == "process" else "sync"
+                self._envs = open_envs(self.config, count, self._source, backend)
+            self._requested = count
             found = (self._envs.observation_space, self._envs.action_space)
             trained = (self.policy.observation_space, self.policy.action_space)
             if found != trained:
@@ -115,7 +120,7 @@ class Evaluator:
         envs = self.open(episodes)
         if self._before_use is not None:
             self._before_use()
-        scores, result = Scorekeeper(envs.num_envs), Evaluation()
+        scores, result = Scorekeeper(np.zeros(envs.num_envs)), Evaluation()
         with isolated_randomness(seed):
             for first in range(0, episodes, envs.num_envs):
                 self._play_round(
@@ -138,7 +143,7 @@ class Evaluator:
         random_actions = copy.deepcopy(envs.action_space)
         random_actions.seed(seed)
         playing = np.arange(envs.num_envs) < wanted
-        observations = envs.reset(seed)
+        observations = to_numpy(envs.reset(seed))
         detector = StuckDetector(observations, self.config.env.stuck.patience)
         for count in range(1, settings.max_episode_steps + 1):
             actions = player.act(observations, deterministic=deterministic)
@@ -148,7 +153,7 @@ class Evaluator:
                 result.random_actions += len(stuck)
                 for env in stuck:
                     actions[env] = random_actions.sample()
-            step = envs.step(actions)
+            step = envs.step(actions).on_host()
             check_step(step, np.full(envs.num_envs, count), "evaluation")
             scores.record(step, playing)
             playing &= ~step.ended

@@ -33,8 +33,22 @@ class Batch:
             old_values=rollout.values.flatten(),
             advantages=advantages.flatten(),
             returns=returns.flatten(),
-            extras={name: each.detach().flatten(0, 1) for name, each in rollout.extras.items()},
+            extras={
+                name: each.detach().flatten(0, 1).clone() for name, each in rollout.extras.items()
+            },
         )
+
+    def refill(self, new: Self) -> None:
+        """Take over the content of `new` in the same tensors, which a captured step reads."""
+        own = {name: each for name, each in vars(new).items() if name != "extras"}
+        for kept, given in (vars(self), own), (self.extras, new.extras):
+            for name, tensor in given.items():
+                old = kept.get(name)
+                if old is None or (old.shape, old.dtype) != (tensor.shape, tensor.dtype):
+                    kept[name] = tensor
+                elif not old.is_set_to(tensor):
+                    old.copy_(tensor)
+        self.extras = {name: self.extras[name] for name in new.extras}
 
     def select(self, indices: torch.Tensor) -> Self:
         def rows(tensors: dict[str, Any]) -> dict[str, torch.Tensor]:
@@ -50,8 +64,8 @@ def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int) -> torch.Tensor
     An epoch visits every transition. If they do not divide evenly, the last minibatch is filled up
     with the epoch's first ones, so that every step has the same shape.
     """
-    candidates = valid.flatten().cpu().nonzero().squeeze(1)
+    candidates = valid.flatten().nonzero().squeeze(1)
     count = len(candidates)
     slots = torch.arange(-(-count // size) * size) % count
     order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
-    return candidates[order].view(epochs, -1, size).to(valid.device)
+    return candidates[order.to(valid.device)].view(epochs, -1, size)

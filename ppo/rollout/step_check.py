@@ -4,22 +4,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
+from ppo.arrays import Array
 from ppo.diagnostics.nan_report import nan_error
 from ppo.envs.backend import Step
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
-def is_finite(array: NDArray[Any]) -> bool:
+def is_finite(array: Array) -> bool:
     """Whether every entry is finite, also as a float32. NaN fails the comparison."""
-    return array.dtype.kind != "f" or float(np.abs(array).max()) <= _LARGEST
+    floats = array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point()
+    return not floats or float(abs(array).max()) <= _LARGEST
 
 
 def check_step(
-    step: Step, steps: NDArray[np.int64], during: str, context: Callable[[], dict[str, Any]] = dict
+    step: Step, steps: Array, during: str, context: Callable[[], dict[str, Any]] = dict
 ) -> None:
     """Raise NonFiniteError for a bad observation or reward. `context()` goes into the report."""
     fresh = step.observations is step.outcomes or is_finite(step.observations)
@@ -33,6 +33,6 @@ def check_step(
     check(quantities | context(), steps, during)
 
 
-def check(quantities: dict[str, NDArray[Any] | torch.Tensor], steps: Any, during: str) -> None:
+def check(quantities: dict[str, Array], steps: Array, during: str) -> None:
     if error := nan_error(quantities, steps=steps, during=during):
         raise error

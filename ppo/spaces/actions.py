@@ -1,18 +1,17 @@
 """From the policy's raw actions to members of the env's action space."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from gymnasium import spaces
-from numpy.typing import NDArray
+from torch import nn
 
+from ppo.spaces.batching import torch_dtype
 from ppo.spaces.kinds import Space
 
 _UNBOUNDED = 1e15  # some envs write the dtype's largest value where they mean infinity
 
 
-class ActionDecoder:
+class ActionDecoder(nn.Module):
     """Adds a Discrete space's `start`; maps [-1, 1] onto a Box's range and clips to it.
 
     So an untrained policy starts in the middle of any range, and a std means the same in every
@@ -20,20 +19,25 @@ class ActionDecoder:
     """
 
     def __init__(self, space: Space) -> None:
-        self.space = space
+        super().__init__()
+        self.dtype = torch_dtype(space.dtype)
+        self.start = int(space.start) if isinstance(space, spaces.Discrete) else None
         if isinstance(space, spaces.Box):
-            self._low, self._high = space.low.astype(np.float64), space.high.astype(np.float64)
-            has_low, has_high = self._low > -_UNBOUNDED, self._high < _UNBOUNDED
-            low = np.where(has_low, self._low, np.where(has_high, self._high - 2, -1))
-            high = np.where(has_high, self._high, low + 2)
-            self._middle, self._half_range = (high + low) / 2, (high - low) / 2
+            low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+            has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+            first = np.where(has_low, low, np.where(has_high, high - 2, -1))
+            last = np.where(has_high, high, first + 2)
+            self.low, self.high, self.middle, self.half_range = (
+                nn.Buffer(torch.tensor(each), persistent=False)
+                for each in (low, high, (last + first) / 2, (last - first) / 2)
+            )
 
-    def __call__(self, actions: torch.Tensor) -> NDArray[Any]:
+    def forward(self, actions: torch.Tensor) -> torch.Tensor:
         """`actions` is [batch] or [batch, size]; the result is [batch, *space.shape]."""
-        raw, space = actions.cpu().numpy(), self.space
-        if isinstance(space, spaces.Discrete):
-            return np.asarray(raw + int(space.start), space.dtype)
-        scaled = self._middle + self._half_range * raw.reshape(len(raw), *self._middle.shape)
-        if np.dtype(space.dtype).kind != "f":
+        if self.start is not None:
+            return (actions + self.start).to(self.dtype)
+        raw = actions.to(self.middle).view(-1, *self.middle.shape)
+        scaled = torch.addcmul(self.middle, self.half_range, raw)
+        if not self.dtype.is_floating_point:
             scaled = scaled.round()
-        return np.asarray(np.minimum(np.maximum(scaled, self._low), self._high), space.dtype)
+        return scaled.clamp(self.low, self.high).to(self.dtype)

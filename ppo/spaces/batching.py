@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
+
+from ppo.arrays import is_tensor, namespace
 
 _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
@@ -59,11 +60,11 @@ def _array_batch(value: Any, space: spaces.Space[Any], name: str) -> tuple[Any, 
 
 
 def _to_array(value: Any, name: str) -> Any:
-    if isinstance(value, torch.Tensor):
+    if is_tensor(value):
         return value
     try:
-        if isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
-            return torch.stack(value)
+        if isinstance(value, list | tuple) and value and is_tensor(value[0]):
+            return namespace(value[0]).stack(value)
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         raise ValueError(f"{name} has parts of different shapes or types") from None
@@ -76,7 +77,7 @@ def _cast(array: Any, space: spaces.Space[Any], name: str) -> Any:
     dtype = np.dtype(space.dtype)
     if array.dtype == dtype:
         return array
-    if isinstance(array, torch.Tensor):
+    if is_tensor(array):
         cast = array.to(torch_dtype(dtype))
     else:
         with np.errstate(invalid="ignore", over="ignore"):
@@ -86,7 +87,9 @@ def _cast(array: Any, space: spaces.Space[Any], name: str) -> Any:
     return cast
 
 
-def torch_dtype(dtype: Any) -> torch.dtype:
+def torch_dtype(dtype: Any) -> Any:
+    import torch  # not at the top: env workers use this module too
+
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 

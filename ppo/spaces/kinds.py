@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import torch
 from gymnasium import spaces
 
 from ppo.errors import ConfigError
@@ -36,6 +35,8 @@ def is_normalizable(space: Space) -> bool:
 
 def space_to_data(space: Space) -> dict[str, Any]:
     """A space as tensors and plain data, which a checkpoint can hold."""
+    import torch  # not at the top: env workers use this module too
+
     if isinstance(space, spaces.Discrete):
         fields: dict[str, Any] = {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
     else:

@@ -2,31 +2,35 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from ppo import Batch, NonFiniteError, load_policy, visualize_markov_state
-from tests.harness import ROOT, make_agent, same_weights, trained, weights
-from tests.toy_envs import Matching
+from ppo import PPO, Batch, NonFiniteError, load_config, load_policy, visualize_markov_state
+from tests.harness import ROOT, column, make_agent, same_weights, trained, weights
+from tests.toy_envs import Spot
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 CUDA = "run.device=cuda"
+ENGINES = ["eager", "graph"]
 
 
-@pytest.mark.parametrize("act_on_host", [False, True])
-def test_it_learns_and_the_policy_loads_on_the_cpu(act_on_host):
-    agent = make_agent(CUDA, "ppo.total_steps=1500  ppo.learning_rate=1e-2", env=Matching)
-    agent.collector.act_on_host = act_on_host
-    assert agent.train().mean_return == 1
-    assert load_policy(agent.run_dir).act([-1, 0, 1]).tolist() == [-1, 0, 1]
+@pytest.mark.parametrize("engine", [*ENGINES, "compiled"])
+def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
+    short = [CUDA, f"run.engine={engine}", "ppo.total_steps=40_000", "eval.every=0"]
+    agent = PPO(load_config("cartpole", [*short, "eval.test_episodes=10"]))
+    assert agent.train().mean_return > 300
+    assert load_policy(agent.run_dir).act([0, 0, 0.1, 1]) == 1
 
 
+@pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
-def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(env_id):
-    cpu, gpu = (make_agent(f"env.id={env_id}", device) for device in ("", CUDA))
+def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(env_id, engine):
+    cpu = make_agent(f"env.id={env_id}")
+    gpu = make_agent(f"env.id={env_id}  run.engine={engine}", CUDA)
     cpu.estimate(cpu.collect())
     gpu.samples = Batch(**tree_map(torch.Tensor.cuda, vars(cpu.samples)))
     minibatches = torch.arange(32).view(4, 8)
     uploaded = minibatches.cuda()
     for agent, indices in (cpu, minibatches), (gpu, uploaded):
         agent.prepare()
+        agent.engine.start(indices[0])
         agent.engine.run(indices)
     torch.cuda.set_sync_debug_mode("error")
     try:
@@ -38,12 +42,37 @@ def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(env_id):
     torch.testing.assert_close(gpu.network.state_dict(), cpu.network.state_dict(), **close)
 
 
-def test_a_diverged_update_is_undone():
-    agent = make_agent(CUDA, "env.id=Pendulum-v1  ppo.learning_rate=1e6")
+def test_a_graph_follows_schedules_and_the_kl_target_as_eager_does():
+    options = "env.id=Pendulum-v1  ppo.clip={initial_value: 0.2}  ppo.target_kl=1e-3  ppo.epochs=20"
+    eager, graph = (trained(CUDA, options, f"run.engine={name}") for name in ENGINES)
+    assert column(graph.run_dir, "update_epochs") == column(eager.run_dir, "update_epochs")
+    torch.testing.assert_close(
+        graph.network.state_dict(), eager.network.state_dict(), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_diverged_update_is_undone(engine):
+    agent = make_agent(CUDA, f"env.id=Pendulum-v1  ppo.learning_rate=1e6  run.engine={engine}")
     before = weights(agent.network)
     with pytest.raises(NonFiniteError):
         agent.train()
     assert same_weights(before, agent.network.state_dict())
+
+
+@pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
+def test_a_cnn_acts_and_learns_in_graphs(precision):
+    options = "env.num_envs=16  ppo.total_steps=4096  ppo.learning_rate=1e-3  ppo.epochs=4"
+    settings = [CUDA, "run.engine=graph", f"run.precision={precision}", "eval.every=0"]
+    agent = PPO(load_config(None, [*settings, *options.split(), "ppo.rollout_steps=8"]), env=Spot)
+    assert agent.train().mean_return >= 0.9
+    assert agent.collector.actor.engine.name == "graph"
+
+
+def test_a_simulator_on_the_gpu_learns():
+    agent = PPO(ROOT / "examples" / "tensor_env.yaml")
+    assert agent.train().success_rate > 0.9
+    assert (agent.device.type, agent.engine.name) == ("cuda", "graph")
 
 
 def test_added_modules_move_to_the_gpu():

@@ -44,10 +44,9 @@ def test_no_reset_step_reaches_a_loss_a_normaliser_or_the_step_count(mode, vecto
     assert set(column(agent.run_dir, "info_t")) == {2}
     assert np.mean(column(agent.run_dir, "train_success")) == pytest.approx(0.5, abs=0.01)
     assert agent.seen == {0, 1, 2}
-    # Equally many of 0, 1 and 2, and the observation that each env is about to act on.
     normalizer = agent.policy.normalizer
-    assert normalizer.count == agent.steps + 2
-    assert (normalizer.mean * normalizer.count).item() == pytest.approx(agent.steps)
+    assert normalizer.count == agent.steps
+    assert (normalizer.mean.item(), normalizer.variance.item()) == pytest.approx((1, 2 / 3))
     assert agent.reward_scaler.moments.count == agent.steps
     assert min(column(agent.run_dir, "schedule_learning_rate")) > 0
     assert not envs.closed

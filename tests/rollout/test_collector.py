@@ -101,8 +101,20 @@ def test_a_stuck_env_can_be_truncated_and_reset():
     assert agent.collector.take_metrics()["train/length"] == 5
 
 
+def test_a_lost_life_ends_the_return_but_not_the_episode():
+    class Lives(Counter):
+        def info(self):
+            return {"lives": 3 - self.t // 2}
+
+    agent = make_agent(RAW, "env.terminal_on_life_loss=true", env=lambda: Lives(5))
+    rollout = agent.collect()
+    assert rollout.terminated[:10, 0].nonzero().flatten().tolist() == [1, 3, 6, 8]
+    assert rollout.next_states[:6].flatten().tolist() == [1, 2, 3, 4, 5, 1]
+    assert agent.collector.take_metrics()["train/return"] == 5
+
+
 def test_acting_on_a_host_copy_changes_nothing():
     agent = make_agent()
-    agent.collector.act_on_host = True
+    agent.collector.actor.on_a_copy = True
     agent.train()
     assert same_weights(agent.policy.state_dict(), trained().policy.state_dict())

@@ -36,7 +36,7 @@ def test_discrete_start():
 
 @pytest.mark.parametrize("space", BOXES)
 def test_every_action_is_in_the_space(space):
-    actions = ActionDecoder(space)(3 * torch.randn(200, space.low.size))
+    actions = ActionDecoder(space)(3 * torch.randn(200, space.low.size)).numpy()
     assert (actions.shape, actions.dtype) == ((200, *space.shape), space.dtype)
     assert all(space.contains(actions[i, ...]) for i in range(200))
 

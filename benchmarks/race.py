@@ -1,0 +1,45 @@
+"""Timing several trainers in turn, so that a slow minute of the machine hits them all alike."""
+
+import multiprocessing
+import statistics
+import time
+from typing import Any
+
+from benchmarks import contender
+
+Figures = dict[str, Any]
+
+
+def race(entries: dict[str, tuple[Any, ...]], rounds: int, seconds: float) -> dict[str, Figures]:
+    """Each entry is a function of contender.py and its arguments. Figures are medians of rounds."""
+    context = multiprocessing.get_context("spawn")
+    running, results = {}, {}
+    for name, (trainer, *arguments) in entries.items():
+        ours, theirs = context.Pipe()
+        process = context.Process(
+            target=contender.main, args=(theirs, time.time(), trainer, arguments)
+        )
+        process.start()
+        theirs.close()
+        running[name], results[name] = (process, ours), ours.recv()
+    laps: dict[str, list[Figures]] = {name: [] for name in entries}
+    for _ in range(rounds):
+        for name, (_, connection) in running.items():
+            connection.send(seconds)
+            laps[name].append(connection.recv())
+    for name, (process, connection) in running.items():
+        connection.send(None)
+        process.join()
+        speeds = [lap["speed"] for lap in laps[name]]
+        results[name] |= {
+            key: statistics.median(lap[key] for lap in laps[name]) for key in laps[name][0]
+        }
+        results[name]["spread"] = (max(speeds) - min(speeds)) / 2 / results[name]["speed"]
+    return results
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    widths = [max(len(row[i]) for row in [header, *rows]) for i in range(len(header))]
+    for row in [header, ["-" * width for width in widths], *rows]:
+        print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
+    print()

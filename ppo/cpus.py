@@ -1,0 +1,32 @@
+"""How many CPUs this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The least of the machine's CPUs, the process's affinity and its container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.floor(min([allowed or 1, *_quotas(root)])))
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    """The CPU limits of this process's control group and of its parents, in cgroup v2 or v1."""
+    mount = root / "sys/fs/cgroup"
+    groups = [Path(line.rpartition(":")[2]) for line in _words(root / "proc/self/cgroup")]
+    for group in {Path("/"), *groups, *(parent for each in groups for parent in each.parents)}:
+        inner = str(group).lstrip("/")
+        old = mount / "cpu" / inner
+        limit = _words(mount / inner / "cpu.max")
+        limit = limit or _words(old / "cpu.cfs_quota_us") + _words(old / "cpu.cfs_period_us")
+        if len(limit) == 2 and limit[0].isdecimal():  # "max" and -1 mean no limit
+            yield int(limit[0]) / int(limit[1])
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

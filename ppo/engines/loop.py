@@ -1,0 +1,59 @@
+"""A step applied to each row of a tensor, with its results gathered on the device."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+
+from ppo.engines.choice import EngineChoice
+from ppo.engines.engine import Engine, Program
+from ppo.errors import PPOError
+
+RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
+
+
+class RowLoop(Engine):
+    """`step` and `probe` map a row to named scalars; `Program` explains the other arguments."""
+
+    def __init__(
+        self,
+        name: str,
+        step: RowStep,
+        choice: EngineChoice,
+        probe: RowStep | None,
+        settings: Callable[[], Any],
+        owners: Callable[[], Iterable[object]],
+    ) -> None:
+        self._row = torch.empty(0)
+        self._names: list[str] = []
+
+        def stacked() -> list[torch.Tensor]:
+            results = step(self._row)
+            self._names = list(results)
+            with torch.no_grad():
+                return [torch.stack(list(results.values()))]
+
+        probing = None if probe is None else lambda: list(probe(self._row).values())
+        super().__init__(Program(name, stacked, probing, settings, owners), choice)
+
+    def start(self, row: torch.Tensor) -> None:
+        """Call before a series of `run`s, with a real row to prove a fast step on."""
+        if self._row.shape != row.shape:
+            self._row = torch.empty_like(row)
+        self._row.copy_(row)
+        self.prepare()
+
+    def run(self, rows: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Each result is [row]. Nothing is read from the device."""
+        results, names = [], None
+        for row in rows:
+            self._row.copy_(row)
+            (result,) = self.step()
+            results.append(result.clone() if self.name == "graph" else result)
+            if names is not None and names != self._names:
+                raise PPOError(
+                    f"The step returned {names} for one minibatch and {self._names} for the next. "
+                    "Return every loss term every time, multiplied by 0 where it does not apply."
+                )
+            names = self._names
+        return dict(zip(self._names, torch.stack(results, dim=1), strict=True))

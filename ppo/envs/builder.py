@@ -1,0 +1,61 @@
+"""Building one wrapped env, here or in a worker."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv
+
+from ppo.config.schema import Config
+from ppo.envs import atari
+from ppo.envs.registry import Env, construct, find_env, find_wrappers, require
+from ppo.envs.wrappers import ActionRepeat
+from ppo.errors import ConfigError
+
+EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, Any]
+
+
+class EnvBuilder:
+    """Each call builds an env. A function that gives a whole vector env is passed through."""
+
+    def __init__(self, config: Config, source: Any = None) -> None:
+        if source is not None and not callable(source):
+            raise ConfigError(
+                f"env= takes a function that builds a new env, or a VectorEnv, not a "
+                f"{type(source).__name__}. For example: env=lambda: gym.make('CartPole-v1')"
+            )
+        self.config = config
+        self._source = source or find_env(config)
+        self.spec = self._source if isinstance(self._source, EnvSpec) else None
+        self._wrappers = find_wrappers(config)
+        self._kwargs = config.env.kwargs
+        if config.env.atari:
+            if not atari.is_atari(self.spec):
+                raise ConfigError("needs an Atari env.id, such as ALE/Pong-v5", "env.atari")
+            if "frameskip" in self._kwargs:
+                raise ConfigError("env.atari sets the frame skip", "env.kwargs.frameskip")
+            require("cv2", "atari", "Atari preprocessing", "env.atari")
+            self._kwargs = self._kwargs | {"frameskip": 1}
+
+    def __call__(self) -> Any:
+        key = "env.kwargs" if self.config.env.kwargs else "env.id"
+        if isinstance(self._source, EnvSpec):
+            env = construct(gym.make, key, self._kwargs, self._source)
+        else:
+            env = construct(self._source, key, self._kwargs)
+        if isinstance(env, VectorEnv):
+            return env
+        if not isinstance(env, gym.Env):
+            raise ConfigError(f"built a {type(env).__name__}, not a gymnasium.Env", "env.id")
+        with ExitStack() as on_failure:
+            on_failure.callback(env.close)
+            if self.config.env.atari:
+                env = atari.preprocess(env)
+            for index, wrapper in enumerate(self._wrappers):
+                kwargs = self.config.env.wrappers[index].kwargs
+                env = construct(wrapper, f"env.wrappers.{index}.kwargs", kwargs, env)
+            on_failure.pop_all()
+        repeat = self.config.env.action_repeat
+        return ActionRepeat(env, repeat) if repeat > 1 else env

@@ -1,0 +1,91 @@
+"""An env's own vector implementation, such as Gymnasium's CartPole and ALE's."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import AutoresetMode
+
+from ppo.arrays import Array
+from ppo.config.schema import Config
+from ppo.cpus import usable_cpus
+from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, SCREEN_SIZE, is_atari
+from ppo.envs.backend import Backend, watched_keys
+from ppo.envs.registry import construct
+from ppo.envs.vector import VectorBackend
+
+_CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
+_CARTPOLE_KEYS = {"max_episode_steps", "sutton_barto_reward"}
+_ATARI_KEYS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
+
+
+def native_obstacle(spec: EnvSpec | None, config: Config, *, trusted_only: bool) -> str | None:
+    """Why the native backend cannot be used; None if it can.
+
+    With `trusted_only`, it must also be one that our tests hold to its plain env.
+    """
+    if spec is None or spec.vector_entry_point is None:
+        return "the env has no vector implementation"
+    if config.env.wrappers or config.env.action_repeat > 1:
+        return "a vector implementation takes no env.wrappers or env.action_repeat"
+    if is_atari(spec) and not config.env.atari:
+        return "ALE's vector env always preprocesses, so it needs env.atari=true"
+    known = _ATARI_KEYS if is_atari(spec) else None
+    known = _CARTPOLE_KEYS if spec.vector_entry_point == _CARTPOLE else known
+    if known is None:
+        return "its vector implementation is not known to be the same env" if trusted_only else None
+    if extra := config.env.kwargs.keys() - known:
+        return f"its vector implementation does not take env.kwargs.{min(extra)}"
+    return None
+
+
+def open_native(spec: EnvSpec, config: Config, count: int) -> VectorBackend:
+    kwargs = dict(config.env.kwargs)
+    kind = _CartPole if spec.vector_entry_point == _CARTPOLE else VectorBackend
+    if is_atari(spec):
+        kind = _Atari
+        kwargs |= {
+            "frameskip": FRAME_SKIP,
+            "noop_max": NOOP_MAX,
+            "img_height": SCREEN_SIZE,
+            "img_width": SCREEN_SIZE,
+            "stack_num": 1,  # the policy stacks
+            "reward_clipping": False,  # or there would be no true score
+            "use_fire_reset": False,
+            "autoreset_mode": AutoresetMode.SAME_STEP,
+            "num_threads": min(usable_cpus(), count),
+        }
+    envs = construct(gym.make_vec, "env.kwargs", kwargs, spec.id, count, "vector_entry_point")
+    backend = kind(envs, watched_keys(config), owned=True)
+    backend.name, backend.reason = "native", Backend.reason
+    backend.time_limit = kwargs.get("max_episode_steps", backend.time_limit)
+    return backend
+
+
+class _CartPole(VectorBackend):
+    """Resets ended envs at once, which Gymnasium's class cannot, so that no step is wasted."""
+
+    envs: Any
+
+    def _autoreset_mode(self) -> AutoresetMode:
+        return AutoresetMode.DISABLED
+
+    def restart(self, envs: Array) -> Array:
+        poles = self.envs
+        fresh = poles.np_random.uniform(poles.low, poles.high, (4, envs.sum()))
+        poles.state[:, envs], poles.steps[envs], poles.prev_done[envs] = fresh, 0, False
+        return fresh.T.astype(np.float32)
+
+
+class _Atari(VectorBackend):
+    """Drops the axis of ALE's own stack of one frame."""
+
+    def __init__(self, envs: Any, info_keys: Sequence[str], owned: bool) -> None:
+        super().__init__(envs, info_keys, owned)
+        self.observation_space = gym.spaces.Box(0, 255, (SCREEN_SIZE, SCREEN_SIZE), np.uint8)
+        self.can_restart = self.parallel = True
+
+    def _copy(self, observations: Any, count: int) -> Array:
+        return super()._copy(observations[:, 0], count)

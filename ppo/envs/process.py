@@ -1,0 +1,166 @@
+"""Envs in worker processes, several to a worker, with their arrays in shared memory."""
+
+import itertools
+import multiprocessing
+import pickle
+import sys
+import time
+import types
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.shared_memory import SharedMemory
+from typing import Any
+
+import cloudpickle
+import gymnasium as gym
+import numpy as np
+
+from ppo.arrays import Array
+from ppo.cpus import usable_cpus
+from ppo.envs import worker
+from ppo.envs.backend import Backend, Step, watched_keys
+from ppo.envs.builder import EnvBuilder
+from ppo.errors import ConfigError, PPOError
+from ppo.spaces.kinds import check_supported
+
+_SECONDS_TO_EXIT = 3.0
+
+
+class ProcessBackend(Backend):
+    """Workers are spawned, never forked: a fork would copy the trainer's threads and CUDA state."""
+
+    name = "process"
+    parallel = True
+
+    def __init__(self, builder: EnvBuilder, count: int) -> None:
+        self.num_envs = count
+        self._keys = watched_keys(builder.config)
+        self._workers: list[tuple[Any, Any, slice]] = []  # process, connection, its envs
+        self._stop = weakref.finalize(self, _stop_workers, self._workers)
+        try:
+            self._start(builder, min(builder.config.env.workers or usable_cpus(), count))
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seed: int) -> Array:
+        self._ask(pickle.dumps(seed))
+        return self._shared["fresh"].copy()
+
+    def step(self, actions: Array) -> Step:
+        shared = self._shared
+        shared["actions"][:] = actions
+        self._ask(worker.STEP)
+        outcomes, rewards = shared["outcomes"].copy(), shared["rewards"].copy()
+        terminated, truncated = shared["terminated"].copy(), shared["truncated"].copy()
+        reported = np.flatnonzero(~np.isnan(shared["info"]).all(axis=0)).tolist()
+        info = {self._keys[column]: shared["info"][:, column].copy() for column in reported}
+        observations, ended = outcomes, terminated | truncated
+        if ended.any():
+            observations = outcomes.copy()
+            observations[ended] = shared["fresh"][ended]
+        return Step(outcomes, rewards, terminated, truncated, observations, ended, info)
+
+    def restart(self, envs: Array) -> Array:
+        self._ask(pickle.dumps(envs))
+        return self._shared["fresh"][envs]
+
+    def close(self) -> None:
+        self._stop()
+
+    def _start(self, builder: EnvBuilder, workers: int) -> None:
+        context, payload = multiprocessing.get_context("spawn"), _payload(builder)
+        bounds = [self.num_envs * index // workers for index in range(workers + 1)]
+        for own in itertools.starmap(slice, itertools.pairwise(bounds)):
+            ours, theirs = context.Pipe()
+            process = context.Process(target=worker.serve, args=(theirs, payload, own), daemon=True)
+            with _without_main_module():
+                process.start()
+            theirs.close()
+            self._workers.append((process, ours, own))
+        first, *others = self._replies()
+        self.observation_space, self.action_space, self.time_limit, self.env_name = first
+        if any(other[:2] != first[:2] for other in others):
+            raise ConfigError("the envs of different workers have different spaces")
+        check_supported(self.observation_space, self.action_space)
+
+        count = self.num_envs
+        observations = (
+            (count, *(self.observation_space.shape or ())),
+            self.observation_space.dtype,
+        )
+        layout: worker.Layout = {
+            "actions": ((count, *(self.action_space.shape or ())), self.action_space.dtype),
+            "outcomes": observations,
+            "fresh": observations,  # after a reset
+            "rewards": ((count,), np.float64),
+            "terminated": ((count,), np.bool_),
+            "truncated": ((count,), np.bool_),
+            "info": ((count, len(self._keys)), np.float64),
+        }
+        self._memory = SharedMemory(create=True, size=worker.layout_size(layout))
+        try:
+            self._shared = worker.shared_arrays(self._memory, layout)
+            self._ask(pickle.dumps((self._memory.name, layout)))
+        finally:
+            self._memory.unlink()  # the memory lives while it is mapped, so no crash can leak it
+
+    def _ask(self, message: bytes) -> None:
+        if not self._stop.alive:
+            raise PPOError("The env workers have been closed.")
+        for _, connection, _ in self._workers:
+            with suppress(ConnectionError):  # the missing reply will report it
+                connection.send_bytes(message)
+        self._replies()
+
+    def _replies(self) -> list[Any]:
+        replies = []
+        for process, connection, own in self._workers:
+            try:
+                message = connection.recv_bytes()
+            except (EOFError, ConnectionError):
+                process.join(_SECONDS_TO_EXIT)
+                raise PPOError(
+                    f"The worker of envs {own.start} to {own.stop - 1} died with exit code "
+                    f"{process.exitcode}."
+                ) from None
+            if message != worker.DONE:
+                replies.append(pickle.loads(message))
+                if isinstance(replies[-1], PPOError):
+                    raise replies[-1]
+        return replies
+
+
+def _payload(builder: EnvBuilder) -> bytes:
+    """The builder, and the ids that were registered in this process, as a worker needs them."""
+    specs = {}
+    for env_id, spec in gym.registry.items():
+        if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):
+            with suppress(Exception):  # an id that this run may not even use
+                specs[env_id] = cloudpickle.dumps(spec)
+    try:
+        return pickle.dumps((builder.config.env.quiet, specs, cloudpickle.dumps(builder)))
+    except (pickle.PicklingError, TypeError, RuntimeError) as error:
+        message = f"the env function cannot be sent to a worker: {error}"
+        raise ConfigError(message, "env.backend") from error
+
+
+@contextmanager
+def _without_main_module() -> Iterator[None]:
+    """Keep a spawned worker from rerunning the user's script. cloudpickle sends what it needs."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _stop_workers(workers: list[tuple[Any, Any, slice]]) -> None:
+    for _, connection, _ in workers:
+        connection.close()
+    deadline = time.monotonic() + _SECONDS_TO_EXIT
+    for process, _, _ in workers:
+        process.join(max(0, deadline - time.monotonic()))
+        process.kill()
+        process.join()

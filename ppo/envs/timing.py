@@ -1,0 +1,60 @@
+"""Whether worker processes would step an env faster, and leave it the same env."""
+
+import random
+import statistics
+import time
+
+import numpy as np
+import torch
+
+from ppo.config.schema import Config
+from ppo.cpus import usable_cpus
+from ppo.envs.registry import Env
+from ppo.seeding import isolated_randomness
+
+_ROUND_TRIP = 150e-6  # seconds that one step of all envs spends on messages and waking workers
+_START_UP = 3.0
+_SHORTEST_RUN = 20_000
+_TRIAL_STEPS, _TRIAL_SECONDS = 30, 0.5
+
+
+def workers_obstacle(config: Config, count: int, from_python: bool) -> str | None:
+    """What rules workers out before any timing."""
+    if from_python:
+        return "an env passed from Python may share state with your script"
+    if min(usable_cpus(), count) < 2:
+        return "there is nothing to run in parallel"
+    if config.ppo.total_steps < _SHORTEST_RUN:
+        return "the run is too short to start workers"
+    return None
+
+
+def judge_workers(env: Env, config: Config, count: int) -> tuple[bool, str]:
+    """Time a few steps of a spare env. Workers play the same episodes, so only speed differs."""
+    seconds: list[float] = []
+    with isolated_randomness(0):
+        try:
+            env.action_space.seed(0)
+            env.reset(seed=0)
+            while len(seconds) < _TRIAL_STEPS and sum(seconds) < _TRIAL_SECONDS:
+                action, began = env.action_space.sample(), time.perf_counter()
+                _, _, terminated, truncated, _ = env.step(action)
+                seconds.append(time.perf_counter() - began)
+                if terminated or truncated:
+                    env.reset()
+        except Exception as error:  # the run will meet it again, and report it in full
+            return False, f"a trial step raised {type(error).__name__}"
+        after_trial = _draw()
+    with isolated_randomness(0):
+        if _draw() != after_trial:
+            return False, "the env draws from a global random generator, which workers would split"
+    each = statistics.median(seconds)
+    workers = min(config.env.workers or usable_cpus(), count)
+    saved = each * (count - -(-count // workers)) - _ROUND_TRIP  # per step of all envs
+    worthwhile = saved > _ROUND_TRIP and saved * config.ppo.total_steps / count > _START_UP
+    verdict = f"enough for {workers} workers" if worthwhile else "too little to repay workers"
+    return worthwhile, f"a step takes {each * 1e3:.2g} ms, {verdict}"
+
+
+def _draw() -> tuple[float, float, float]:
+    return random.random(), np.random.rand(), torch.rand(()).item()

@@ -1,0 +1,66 @@
+"""Image observations: where their channels are, and `env.grayscale` and `env.resize`."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch.nn import functional
+
+from ppo.config.schema import EnvConfig
+from ppo.errors import ConfigError
+from ppo.spaces.kinds import Space, is_byte_image
+
+_LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and OpenCV
+
+
+def channels_first(shape: tuple[int, ...]) -> bool:
+    """Of the two ends of a 3-axis image, the shorter holds the channels; in a tie, the last."""
+    return len(shape) == 3 and shape[0] < shape[2]
+
+
+def image_size(space: Space) -> tuple[int, ...] | None:
+    """(height, width) of a byte image or of any Box with three axes; None for other spaces."""
+    shape = space.shape or ()
+    if len(shape) == 3:
+        return shape[1:] if channels_first(shape) else shape[:2]
+    return shape if len(shape) == 2 and is_byte_image(space) else None
+
+
+class ImageTransform:
+    """Part of the policy, so that a loaded one takes the env's own pictures."""
+
+    def __init__(self, space: Space, config: EnvConfig) -> None:
+        self.space = space  # of the result
+        self.active = config.grayscale or config.resize is not None
+        if not self.active:
+            return
+        shape = space.shape or ()
+        if not isinstance(space, spaces.Box) or len(shape) not in (2, 3):
+            key = "env.grayscale" if config.grayscale else "env.resize"
+            raise ConfigError(f"needs image observations, but they are {space}", key)
+        self._first = channels_first(shape)
+        channels = 1 if len(shape) == 2 else shape[0 if self._first else 2]
+        if config.grayscale and channels not in (1, 3):
+            raise ConfigError(
+                f"needs RGB images, but these have {channels} channels", "env.grayscale"
+            )
+        self._gray, self._resize = config.grayscale or channels == 1, config.resize
+        size = tuple(config.resize or image_size(space) or shape)
+        shape = size if self._gray else (channels, *size) if self._first else (*size, channels)
+        self.space = spaces.Box(
+            space.low.min(), space.high.max(), shape, np.dtype(space.dtype).type
+        )
+
+    def __call__(self, frames: torch.Tensor) -> torch.Tensor:
+        if not self.active:
+            return frames
+        if frames.ndim == 3:
+            images = frames[:, None].float()  # [batch, channel, height, width]
+        else:
+            images = (frames if self._first else frames.movedim(-1, 1)).float()
+        if self._gray and images.shape[1] == 3:
+            red, green, blue = images.split(1, dim=1)
+            images = (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
+        if self._resize is not None:
+            images = functional.interpolate(images, self._resize, mode="bilinear", antialias=True)
+        images = images[:, 0] if self._gray else images if self._first else images.movedim(1, -1)
+        return (images if frames.is_floating_point() else images.round()).to(frames.dtype)
