@@ -64,6 +64,7 @@ def run_ours(
 
 def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bool = False) -> None:
     from ppo import PPO, load_config
+    from ppo.records.progress import ProgressDisplay
 
     class ExtraTerm(PPO):
         def losses(self, batch, output):
@@ -79,7 +80,8 @@ def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bo
         config = load_config(source, [*endless, f"run.dir={folder}", *overrides])
         agent = (ExtraTerm if subclass else PPO)(config)
         work_per_sample = agent.network.multiply_adds()
-        agent.on_iteration_end = lap
+        # Through the display and not a hook, so that the plain PPO stays plain.
+        ProgressDisplay.update = lambda display, step, metrics: lap(metrics)
         agent.train()
 
 

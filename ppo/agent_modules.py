@@ -19,6 +19,14 @@ class AgentModules:
         self._agent = agent
         self._network_keys = set(agent.network.state_dict())
         self._adopted: set[torch.Tensor] = set()
+        self._buffers: list[torch.Tensor] | None = None
+
+    @property
+    def can_change(self) -> bool:
+        """Whether the user's code runs between two updates; in a plain PPO none does."""
+        agent = self._agent
+        replaced = any(callable(getattr(type(agent), name, None)) for name in vars(agent))
+        return replaced or not is_plain(type(agent))
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """Move everything to the agent's device, and group it for an optimizer."""
@@ -47,15 +55,22 @@ class AgentModules:
             {"name": "value", "lr": rates[1], "params": [p for p in parameters if p in critic]},
         ]
 
+    def buffers(self) -> list[torch.Tensor]:
+        """Every buffer, which a failed update must get back along with the weights."""
+        if self._buffers is None or self.can_change:
+            self._buffers = [each for module in self.verified() for each in module.buffers()]
+        return self._buffers
+
     def verified(self) -> list[nn.Module]:
         """All modules. One that came too late for the optimizer would silently never learn."""
-        for name, part in [("network", self._agent.network), *self._added()]:
+        parts = [("network", self._agent.network), *self._added()]
+        for name, part in parts:
             if not self._adopted.issuperset(_parameters_of(part)):
                 raise PPOError(
                     f"self.{name} has parameters that were created after the optimizer was built. "
                     "Create them in __init__ or on_train_start, before any use of self.optimizer."
                 )
-        return [self._agent.network, *(p for _, p in self._added() if isinstance(p, nn.Module))]
+        return [part for _, part in parts if isinstance(part, nn.Module)]
 
     def state_dict(self) -> dict[str, Any]:
         """The state of all but the policy, by attribute name."""
@@ -77,6 +92,10 @@ class AgentModules:
             for key, entry in entries.items():
                 if _is_part(entry) and entry is not self._agent.policy:
                     yield key, entry
+
+
+def is_plain(agent: "type[PPO]") -> bool:
+    return agent.__module__ == "ppo.trainer"
 
 
 def _is_part(value: Any) -> bool:

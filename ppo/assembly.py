@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
+from ppo.agent_modules import is_plain
 from ppo.config.defaults import resolve_defaults
 from ppo.config.loading import ConfigSource, load_config
 from ppo.config.references import import_object, is_importable, reference_to
@@ -97,18 +98,14 @@ def minibatch_engine(agent: "PPO", choice: EngineChoice) -> RowLoop:
     engine = RowLoop(
         "minibatch step",
         agent.minibatch_step,
+        agent.objective if agent.owned.can_change else None,
         choice,
-        # Between two updates of a plain PPO no code of the user's runs, so nothing can change.
-        probe=None if _is_stock(type(agent)) else agent.objective,
+        mode=agent.network.learning,
         settings=lambda: (agent.descent.settings(), agent.config.ppo.target_kl),
         owners=lambda: [agent, *(each for m in agent.owned.verified() for each in m.modules())],
     )
     engine.follower = agent.collector.actor.engine
     return engine
-
-
-def _is_stock(agent: "type[PPO]") -> bool:
-    return agent.__module__ == "ppo.trainer"
 
 
 def _choose_engines(
@@ -143,7 +140,7 @@ def _record_agent(agent: "type[PPO]", config: Config) -> Config:
     for name, base in ("network_class", ActorCritic), ("Options", Options):
         if not (isinstance(value := getattr(agent, name), type) and issubclass(value, base)):
             raise ConfigError(f"{agent.__name__}.{name} must be a subclass of {base.__name__}")
-    if _is_stock(agent):
+    if is_plain(agent):
         return config
     reference, config = reference_to(agent, config)
     if config.agent not in (None, reference):

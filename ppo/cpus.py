@@ -12,6 +12,11 @@ def usable_cpus(root: Path = Path("/")) -> int:
     return max(1, math.floor(min([allowed or 1, *_quotas(root)])))
 
 
+def worker_count(requested: int | None, num_envs: int) -> int:
+    """The processes or threads that step `num_envs` envs."""
+    return min(requested or usable_cpus(), num_envs)
+
+
 def _quotas(root: Path) -> Iterator[float]:
     """The CPU limits of this process's control group and of its parents, in cgroup v2 or v1."""
     mount = root / "sys/fs/cgroup"

@@ -15,6 +15,7 @@ from ppo.rollout.minibatches import Batch
 if TYPE_CHECKING:
     from ppo.trainer import PPO
 
+_SAMPLES_CHECKED = 64  # weights that have blown up show it on any sample
 _ROUNDING_KL = {"float32": 1e-6, "tf32": 1e-4, "bfloat16": 1e-2}  # well above what rounding causes
 
 
@@ -42,7 +43,8 @@ class UpdateReview:
         )
 
         # No step has seen the result of the last one yet, and it too may have blown up.
-        batch = self._agent.samples.select(epochs[epoch, minibatch])
+        indices = epochs[epoch, minibatch]
+        batch = self._agent.samples.select(indices if halted[index] else indices[:_SAMPLES_CHECKED])
         output = self._agent.forward(batch)
         drop = float((batch.old_log_probs - output.log_prob).mean())
         figures = (

@@ -123,15 +123,14 @@ class PPO:
         ppo = self.config.ppo
         epochs = shuffled_epochs(rollout.valid, ppo.minibatch_size, ppo.epochs)
         results = []
-        with self.descent.transaction(self.owned.verified()):
-            with self.network.learning():
-                self.engine.start(epochs[0, 0])
-                # After a halt the remaining steps change nothing, so only a KL target, which
-                # halts often, makes it worth looking between the epochs.
-                for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
-                    results.append(self.engine.run(minibatches))
-                    if self.descent.halted:
-                        break
+        with self.descent.transaction(self.owned.buffers()):
+            self.engine.start(epochs[0, 0])
+            # After a halt the remaining steps change nothing, so only a KL target, which halts
+            # often, makes it worth looking between the epochs.
+            for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
+                results.append(self.engine.run(minibatches))
+                if self.descent.halted:
+                    break
             return self._review(rollout, epochs, results)
 
     def minibatch_step(self, indices: Tensor) -> dict[str, Tensor]:

@@ -1,6 +1,7 @@
 """A step applied to each row of a tensor, with its results gathered on the device."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -13,16 +14,10 @@ RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
 
 
 class RowLoop(Engine):
-    """`step` and `probe` map a row to named scalars; `Program` explains the other arguments."""
+    """`step` and `probe` map a row to named scalars. The other arguments are those of `Program`."""
 
     def __init__(
-        self,
-        name: str,
-        step: RowStep,
-        choice: EngineChoice,
-        probe: RowStep | None,
-        settings: Callable[[], Any],
-        owners: Callable[[], Iterable[object]],
+        self, name: str, step: RowStep, probe: RowStep | None, choice: EngineChoice, **others: Any
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
@@ -34,7 +29,7 @@ class RowLoop(Engine):
                 return [torch.stack(list(results.values()))]
 
         probing = None if probe is None else lambda: list(probe(self._row).values())
-        super().__init__(Program(name, stacked, probing, settings, owners), choice)
+        super().__init__(Program(name, stacked, probing, **others), choice)
 
     def start(self, row: torch.Tensor) -> None:
         """Call before a series of `run`s, with a real row to prove a fast step on."""
@@ -46,14 +41,15 @@ class RowLoop(Engine):
     def run(self, rows: torch.Tensor) -> dict[str, torch.Tensor]:
         """Each result is [row]. Nothing is read from the device."""
         results, names = [], None
-        for row in rows:
-            self._row.copy_(row)
-            (result,) = self.step()
-            results.append(result.clone() if self.name == "graph" else result)
-            if names is not None and names != self._names:
-                raise PPOError(
-                    f"The step returned {names} for one minibatch and {self._names} for the next. "
-                    "Return every loss term every time, multiplied by 0 where it does not apply."
-                )
-            names = self._names
+        with self.program.mode() if self.name == "eager" else nullcontext():
+            for row in rows:
+                self._row.copy_(row)
+                (result,) = self.step()
+                results.append(result.clone() if self.name == "graph" else result)
+                if names is not None and names != self._names:
+                    raise PPOError(
+                        f"One minibatch gave {names}, and the next {self._names}. Return every "
+                        "loss term every time, multiplied by 0 where it does not apply."
+                    )
+                names = self._names
         return dict(zip(self._names, torch.stack(results, dim=1), strict=True))

@@ -16,6 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ppo.errors import PPOError
 from ppo.seeding import preserved_torch_randomness
 
+Step = Callable[[], Sequence[torch.Tensor]]
+
 _TORCH, _ENGINES = os.path.dirname(torch.__file__), os.path.dirname(__file__)
 _HOST_READS = {"numpy", "tolist", "__array__", "__repr__", "__format__"}  # these bypass dispatch
 
@@ -107,7 +109,7 @@ class Recording(TorchDispatchMode):
         self._alive: list[Any] = []  # so that no storage's address is used twice
         self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # (storage, its old values)
 
-    def record(self, step: Callable[[], Sequence[torch.Tensor]]) -> Sequence[torch.Tensor]:
+    def record(self, step: Step) -> Sequence[torch.Tensor]:
         try:
             with _NoHostReads(), self:
                 outputs = step()

@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode
 
 from ppo.arrays import Array
 from ppo.config.schema import Config
-from ppo.cpus import usable_cpus
+from ppo.cpus import worker_count
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, SCREEN_SIZE, is_atari
-from ppo.envs.backend import Backend, watched_keys
+from ppo.envs.backend import Backend, Step, watched_keys
 from ppo.envs.registry import construct
 from ppo.envs.vector import VectorBackend
 
@@ -55,7 +55,7 @@ def open_native(spec: EnvSpec, config: Config, count: int) -> VectorBackend:
             "reward_clipping": False,  # or there would be no true score
             "use_fire_reset": False,
             "autoreset_mode": AutoresetMode.SAME_STEP,
-            "num_threads": min(usable_cpus(), count),
+            "num_threads": worker_count(config.env.workers, count),
         }
     envs = construct(gym.make_vec, "env.kwargs", kwargs, spec.id, count, "vector_entry_point")
     backend = kind(envs, watched_keys(config), owned=True)
@@ -71,6 +71,11 @@ class _CartPole(VectorBackend):
 
     def _autoreset_mode(self) -> AutoresetMode:
         return AutoresetMode.DISABLED
+
+    def step(self, actions: Array) -> Step:
+        # Its arrays are new on every step and it has no info, so nothing needs copying or reading.
+        outcomes, rewards, terminated, truncated, _ = self.envs.step(actions)
+        return self._step_with_resets(outcomes, rewards.astype(float), terminated, truncated, {})
 
     def restart(self, envs: Array) -> Array:
         poles = self.envs

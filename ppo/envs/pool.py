@@ -9,7 +9,7 @@ from gymnasium.envs.registration import EnvSpec
 
 from ppo.arrays import Array
 from ppo.config.schema import Config
-from ppo.cpus import usable_cpus
+from ppo.cpus import worker_count
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, is_atari
 from ppo.envs.backend import Backend, Step, watched_keys
 from ppo.envs.registry import Env, require
@@ -36,7 +36,10 @@ class PoolBackend(Backend):
         self._task = spec.id.removeprefix("ALE/")
         if self._task not in self._envpool.list_all_envs():
             raise ConfigError(f"envpool has no {self._task}", "env.backend")
-        self._options = {"num_threads": min(usable_cpus(), count), **config.env.kwargs}
+        self._options = {
+            "num_threads": worker_count(config.env.workers, count),
+            **config.env.kwargs,
+        }
         if is_atari(spec):
             sticky = spec.kwargs.get("repeat_action_probability", 0.0)  # envpool's default differs
             self._options = {"repeat_action_probability": sticky, **self._options}

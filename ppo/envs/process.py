@@ -17,7 +17,7 @@ import gymnasium as gym
 import numpy as np
 
 from ppo.arrays import Array
-from ppo.cpus import usable_cpus
+from ppo.cpus import worker_count
 from ppo.envs import worker
 from ppo.envs.backend import Backend, Step, watched_keys
 from ppo.envs.builder import EnvBuilder
@@ -39,7 +39,7 @@ class ProcessBackend(Backend):
         self._workers: list[tuple[Any, Any, slice]] = []  # process, connection, its envs
         self._stop = weakref.finalize(self, _stop_workers, self._workers)
         try:
-            self._start(builder, min(builder.config.env.workers or usable_cpus(), count))
+            self._start(builder, worker_count(builder.config.env.workers, count))
         except BaseException:
             self.close()
             raise

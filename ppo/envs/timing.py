@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ppo.config.schema import Config
-from ppo.cpus import usable_cpus
+from ppo.cpus import worker_count
 from ppo.envs.registry import Env
 from ppo.seeding import isolated_randomness
 
@@ -22,7 +22,7 @@ def workers_obstacle(config: Config, count: int, from_python: bool) -> str | Non
     """What rules workers out before any timing."""
     if from_python:
         return "an env passed from Python may share state with your script"
-    if min(usable_cpus(), count) < 2:
+    if worker_count(config.env.workers, count) < 2:
         return "there is nothing to run in parallel"
     if config.ppo.total_steps < _SHORTEST_RUN:
         return "the run is too short to start workers"
@@ -49,7 +49,7 @@ def judge_workers(env: Env, config: Config, count: int) -> tuple[bool, str]:
         if _draw() != after_trial:
             return False, "the env draws from a global random generator, which workers would split"
     each = statistics.median(seconds)
-    workers = min(config.env.workers or usable_cpus(), count)
+    workers = worker_count(config.env.workers, count)
     saved = each * (count - -(-count // workers)) - _ROUND_TRIP  # per step of all envs
     worthwhile = saved > _ROUND_TRIP and saved * config.ppo.total_steps / count > _START_UP
     verdict = f"enough for {workers} workers" if worthwhile else "too little to repay workers"

@@ -40,10 +40,10 @@ class Descent:
         return self.max_grad_norm
 
     @contextmanager
-    def transaction(self, modules: Iterable[nn.Module]) -> Iterator[None]:
+    def transaction(self, buffers: Iterable[torch.Tensor]) -> Iterator[None]:
         """Clear `halted`. If the block raises, restore weights, buffers and optimizer state."""
         self.halted.zero_()
-        tensors = [*self._begin(), *(buffer for module in modules for buffer in module.buffers())]
+        tensors = [*self._begin(), *buffers]
         had_state = set(self.optimizer.state)
         saved = [tensor.detach().clone() for tensor in tensors]
         try:

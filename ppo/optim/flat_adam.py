@@ -36,7 +36,7 @@ class FlatAdam(Descent):
         super().__init__(optimizer, max_grad_norm)
         first, size = self.parameters[0], sum(each.numel() for each in self.parameters)
         self._flat = [first.new_zeros(size) for _ in range(3)]  # the weights and both moments
-        self._count = first.new_zeros(())
+        self._count, self._one = first.new_zeros(()), first.new_ones(())
         self._rates = [first.new_zeros(()) for _ in optimizer.param_groups]
         # The axes of each weight from outermost to innermost, which keeps channels_last as it is.
         self._orders = [None if p.is_contiguous() else p.dim_order() for p in self.parameters]
@@ -46,11 +46,11 @@ class FlatAdam(Descent):
         self._begin()
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
-        parts = torch.autograd.grad(loss, self._learning, materialize_grads=True)
+        parts = torch.autograd.grad(loss, self._learning, self._one, materialize_grads=True)
         with torch.no_grad():
             gradient = torch.cat(
                 [
-                    (part if order is None else part.permute(order)).reshape(-1)
+                    (part if order is None else part.permute(order)).flatten()
                     for part, order in zip(parts, self._learning_orders, strict=True)
                 ]
             )
@@ -59,8 +59,8 @@ class FlatAdam(Descent):
             limit = self.max_grad_norm
             excess = None if limit is None else norm.div(limit).clamp_(min=1)
             skipped = self.halted.float()
-            count = self._count + 1
-            pieces = gradient.split([len(segment[0]) for _, segment in self._segments])
+            self._count += self._one
+            pieces = gradient.split_with_sizes(self._segment_sizes)
             for (index, (weights, mean, square)), piece in zip(self._segments, pieces, strict=True):
                 group = self.optimizer.param_groups[index]
                 kernel = (
@@ -72,7 +72,7 @@ class FlatAdam(Descent):
                     [mean],
                     [square],
                     [],
-                    [count],
+                    [self._count],
                     lr=self._rates[index],
                     beta1=group["betas"][0],
                     beta2=group["betas"][1],
@@ -83,7 +83,7 @@ class FlatAdam(Descent):
                     grad_scale=excess,  # which the kernel divides by
                     found_inf=skipped,
                 )
-            self._count.copy_(count - skipped)
+            self._count -= skipped
         return norm
 
     def settings(self) -> Any:
@@ -120,6 +120,7 @@ class FlatAdam(Descent):
                 if learns:
                     self._segments.append((index, [flat[start:end] for flat in self._flat]))
                 start = end
+        self._segment_sizes = [len(weights) for _, (weights, *_) in self._segments]
 
     def _views(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:
         parts = flat.split([each.numel() for each in self.parameters])

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -150,13 +150,10 @@ class ActorCritic(nn.Module):
 
     def _features(self, body: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
         """The heads and the losses stay in float32, whatever the bodies use."""
-        features: torch.Tensor
         if not self.in_bfloat16:
-            features = body(inputs)
-            return features
+            return cast(torch.Tensor, body(inputs))
         with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
-            features = body(inputs)
-        return features.float()
+            return cast(torch.Tensor, body(inputs)).float()
 
     def _width(self, body: nn.Module) -> int:
         with torch.no_grad():

@@ -18,13 +18,15 @@ class RunningMoments(nn.Module):
 
     def update(self, samples: torch.Tensor, chosen: torch.Tensor | None = None) -> None:
         """Merge `samples`, [n, *shape], or the `chosen` ones, by Chan's pooling formula."""
-        if len(samples) == 0:
+        if samples.shape[0] == 0:
             return
         samples = samples.double()
         if chosen is None:
-            mean = samples.mean(0)
-            variance = (samples - mean).square_().mean(0)
-            share = self.count.add_(len(samples)).reciprocal().mul_(len(samples))
+            added = self.count.new_full((), samples.shape[0])
+            mean = samples.sum(0).div_(added)
+            deviations = samples - mean
+            variance = deviations.mul_(deviations).sum(0).div_(added)
+            share = added / self.count.add_(added)
         else:
             added = chosen.sum()
             weights = (chosen.double() / added.clamp(min=1)).view(-1, *[1] * self.mean.ndim)

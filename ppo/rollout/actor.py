@@ -77,4 +77,6 @@ class Actor:
             self._normalizer.update(self.frames, self._live)
         states = self.policy.to_states(stack)
         actions = self.network.distribution(states).sample()
+        if states._base is not None:  # a view of the frames, which the next step overwrites
+            states = states.clone()
         return states, actions, self.policy.decode.forward(actions)

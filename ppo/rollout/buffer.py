@@ -15,7 +15,7 @@ _SAMPLES_PER_CHUNK = 2048  # few enough for a small network's activations to sta
 class Rollout:
     """Every tensor is [time, env, ...] unless noted. The next rollout reuses their memory."""
 
-    observations: torch.Tensor  # as the env gave them
+    observations: torch.Tensor  # as the env gave them, grayed and resized as configured
     timeline: torch.Tensor  # [time + 1, env, frame, ...]: the states, and the one after the last
     actions: torch.Tensor  # raw samples, before scaling and clipping
     rewards: torch.Tensor

@@ -68,14 +68,19 @@ class Collector:
         rewards, terminated, truncated, valid, steps = (
             each if self.envs.device else each.numpy() for each in flags
         )
+        # NumPy views of the same memory take a fifth of the time to write to.
+        view = torch.Tensor.numpy if rollout.timeline.is_cpu and not self.envs.device else _same
+        timeline, raw_actions, observations, frames = map(
+            view, (rollout.timeline, rollout.actions, rollout.observations, self.actor.frames)
+        )
         keeps_frames = not rollout.observations_are_states
         last_observations = []
 
         for t in range(len(rewards)):
             states, actions, env_actions = self.actor.engine.step()
-            rollout.timeline[t], rollout.actions[t] = states, actions
+            timeline[t], raw_actions[t] = view(states), view(actions)
             if keeps_frames:
-                rollout.observations[t] = self.actor.frames
+                observations[t] = frames
             valid[t] = self._live
             step = self._step(env_actions, states, actions)
             rewards[t], truncated[t], steps[t] = step.rewards, step.truncated, self.env_steps
@@ -215,3 +220,7 @@ class Collector:
             steps=torch.empty_like(flags, dtype=torch.int64),
             final_states=states[:0],
         )
+
+
+def _same(tensor: torch.Tensor) -> Any:
+    return tensor

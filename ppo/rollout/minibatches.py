@@ -66,6 +66,8 @@ def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int) -> torch.Tensor
     """
     candidates = valid.flatten().nonzero().squeeze(1)
     count = len(candidates)
+    if count == size:  # one minibatch of everything, whose order does not matter
+        return candidates.expand(epochs, 1, size)
     slots = torch.arange(-(-count // size) * size) % count
     order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
     return candidates[order.to(valid.device)].view(epochs, -1, size)

@@ -14,7 +14,7 @@ from torch import nn
 from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
 from ppo.engines import choice
 from ppo.engines.choice import choose_engine
-from ppo.engines.lowering import LOWERINGS
+from ppo.engines.engine import LOWERINGS
 from tests.harness import ROOT, column, make_agent, read_json, same_weights, trained, weights
 
 FAST = "run.engine=compiled"
@@ -150,6 +150,13 @@ def test_a_changed_python_value_takes_effect_and_the_user_is_told(read, change):
 def test_what_is_changed_in_place_just_takes_effect(change):
     agent = same_run("ppo.learning_rate=1e-3", cls=changing(lambda a: a.tensor, change))
     assert agent.engine.name == "compiled"
+
+
+def test_hooks_and_losses_set_on_a_plain_agent_are_watched_too():
+    agent = make_agent(FAST)
+    agent.value_loss = lambda batch, output: agent.iteration * output.value.mean()
+    with pytest.raises(PPOError, match="has changed"):
+        agent.train()
 
 
 def test_a_changed_value_in_the_network_is_caught_before_it_acts():

@@ -9,8 +9,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import ConfigError, PPOError
-from ppo.envs import timing
+from ppo import ConfigError, PPOError, cpus
 from tests.harness import make_agent, python, same_weights, trained
 from tests.toy_envs import Counter, Faulty, Reporting
 
@@ -110,7 +109,7 @@ class Slow(Counter):
 def test_auto_picks_the_fastest_backend_that_keeps_the_envs_meaning(
     overrides, env, name, why, monkeypatch
 ):
-    monkeypatch.setattr(timing, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(cpus, "usable_cpus", lambda: 2)
     with closing(make_agent("ppo.total_steps=1e5", overrides, env=env)) as agent:
         assert agent.collector.envs.name == name
         assert why in agent.collector.envs.reason

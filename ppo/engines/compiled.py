@@ -1,21 +1,20 @@
-"""The two ways to make a recorded step fast."""
+"""The compiled engine: a recorded step as kernels from torch's Inductor."""
 
+import operator
 import warnings
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import fx
 
-Step = Callable[[], Sequence[torch.Tensor]]
-Lowering = Callable[[fx.GraphModule, list[torch.Tensor]], Step]
-
-_WARM_UP_STEPS = 3  # cuBLAS and cuDNN set themselves up on first use, which a capture cannot hold
+from ppo.engines.recording import Step
 
 
 def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Step:
-    """Fused kernels, called without Dynamo's guards. torch caches them on disk between runs."""
-    from torch._inductor import compile as inductor_compile
+    """No guards are checked on a call. torch caches the kernels on disk between runs."""
+    # Imported here, since they take seconds and a short run never needs them.
+    from torch._functorch import config as functorch_config
+    from torch._inductor import compile_fx
 
     options = {
         "fallback_random": True,  # the same random numbers as the eager step
@@ -24,10 +23,40 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
         "size_asserts": False,  # the arguments never change
         "compile_threads": 1,  # a pool of compiler processes takes longer to start than it saves
     }
-    with torch.no_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # about torch's own internals
-        compiled: Any = inductor_compile(_with_adam_spelled_out(graph), [*inputs], options)
-    return lambda: compiled(*inputs)
+    kernels: list[Any] = []
+
+    def compile_kernels(*args: Any, **kwargs: Any) -> Any:
+        kernels.append(compile_fx.compile_fx_inner(*args, **kwargs))
+        return kernels[-1]
+
+    # The outer cache would bypass `compile_kernels`; the kernels have a cache of their own.
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),  # about torch's own internals
+        functorch_config.patch(enable_autograd_cache=False),
+    ):
+        wrapped: Any = compile_fx.compile_fx(
+            _with_adam_spelled_out(graph), [*inputs], compile_kernels, options
+        )
+        if len(kernels) == 1 and _wrappers_do_nothing(wrapped, kernels[0], inputs):
+            bare = kernels[0].current_callable
+            return lambda: bare([*inputs])
+    return lambda: wrapped(*inputs)
+
+
+def _wrappers_do_nothing(wrapped: Any, kernel: Any, inputs: list[torch.Tensor]) -> bool:
+    """Whether torch's Python layers only pass tensors on. They double the time of a small step."""
+    bare, seen = kernel.current_callable, []
+
+    def spy(arguments: list[torch.Tensor]) -> Any:
+        seen.extend(arguments)
+        seen.extend(results := bare(arguments))
+        return results
+
+    kernel.current_callable = spy
+    expected = [*inputs, *wrapped(*inputs)]
+    kernel.current_callable = bare
+    return len(seen) == len(expected) and all(map(operator.is_, seen, expected))
 
 
 def _with_adam_spelled_out(graph: fx.GraphModule) -> fx.GraphModule:
@@ -55,29 +84,3 @@ def _adam(*tensors: list[torch.Tensor], decoupled: bool, **options: Any) -> None
     new_weights = decayed - rate / (1 - beta1**count) * new_mean / scale
     for old, new in (weights, new_weights), (mean, new_mean), (square, new_square):
         old.copy_(torch.where(options["found_inf"] != 0, old, new))
-
-
-def capture_cuda_graph(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Step:
-    """One launch for the whole step. Each replay overwrites the outputs of the last."""
-    device = next(tensor.device for tensor in inputs if tensor.is_cuda)
-    if not all(tensor.is_cuda for tensor in inputs):
-        raise RuntimeError("the step uses a CPU tensor, whose value a CUDA graph would freeze")
-    with torch.cuda.device(device), torch.no_grad():
-        stream = torch.cuda.Stream()
-        stream.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(stream):
-            for _ in range(_WARM_UP_STEPS):
-                graph(*inputs)
-        torch.cuda.current_stream().wait_stream(stream)
-        captured = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(captured, stream=stream):
-            outputs: Sequence[torch.Tensor] = graph(*inputs)
-
-    def replay(_kept_alive: list[torch.Tensor] = inputs) -> Sequence[torch.Tensor]:
-        captured.replay()
-        return outputs
-
-    return replay
-
-
-LOWERINGS: dict[str, Lowering] = {"compiled": compile_with_inductor, "graph": capture_cuda_graph}
