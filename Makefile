@@ -2,46 +2,46 @@ PYTHON ?= python3
 CONFIG ?= configs/cartpole.yaml
 VENV ?= .venv
 BIN := $(VENV)/bin
-READY := $(VENV)/.installed
+INSTALL := $(BIN)/python -m pip install -c constraints.txt -e
 
 .PHONY: install train tensorboard test lint format bench gpu-check
 
-install: $(READY)
+install: $(VENV)/.base
 
-$(READY): setup.cfg constraints.txt
+$(VENV)/.base: setup.cfg constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	$(INSTALL) .
 	touch $@
 
-$(VENV)/.bench: $(READY)
-	$(BIN)/python -m pip install -c constraints.txt -e ".[bench]"
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(INSTALL) ".[$*]"
 	touch $@
 
-train: $(READY)
+train: install
 	$(BIN)/python -m ppo.train $(CONFIG) $(ARGS)
 
-tensorboard: $(READY)
+tensorboard: install
 	$(BIN)/tensorboard --logdir runs
 
-test: $(READY)
+test: $(VENV)/.dev
 	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy ppo
+
+format: $(VENV)/.dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.backends
 	$(BIN)/python -m benchmarks.memory
 
-gpu-check: $(VENV)/.bench
+gpu-check: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
 	$(BIN)/python -m pytest tests/engines/test_cuda.py
 	$(BIN)/python -m benchmarks.gpu
 	$(BIN)/python -m benchmarks.speed pixels --device cuda --rounds 3
-
-lint: $(READY)
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-	$(BIN)/mypy ppo
-
-format: $(READY)
-	$(BIN)/ruff format .
-	$(BIN)/ruff check --fix .

@@ -179,7 +179,7 @@ class PPO:
     def losses(self, batch: Batch, output: Output) -> dict[str, Tensor]:
         """Named scalars. Their sum is minimised, and each is logged as loss/<name>."""
         entropy_term = self.scheduled["entropy_coef"]
-        if self.config.ppo.entropy_coef != 0:  # or else a tenth of the step would compute zeros
+        if not self.scheduled.is_zero("entropy_coef"):  # spares a tenth of the step
             entropy_term = entropy_term * self.entropy_loss(batch, output)
         return {
             "policy": self.policy_loss(batch, output),

@@ -100,6 +100,16 @@ def test_own_advantages_and_value_and_entropy_losses():
     assert terms == [0, 10, 12]
 
 
+def test_an_entropy_bonus_switched_on_by_a_hook_takes_effect():
+    class Agent(PPO):
+        def on_iteration_start(self):
+            if self.iteration == 2:
+                self.scheduled["entropy_coef"].fill_(1)
+
+    terms = column(trained(cls=Agent).run_dir, "loss_entropy")
+    assert terms == pytest.approx([0, 0, -0.693, -0.693], abs=0.01)
+
+
 def test_another_optimizer_follows_the_schedule_from_its_own_rates():
     class Agent(PPO):
         def build_optimizer(self, groups):

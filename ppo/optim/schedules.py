@@ -32,11 +32,17 @@ class ScheduledValues(dict[str, torch.Tensor]):
         self.schedulers = {each.name: each for each in schedulers if not each.is_trainable}
         for name, scheduler in self.schedulers.items():
             self[name] = torch.tensor(scheduler.value, device=device)
+        self._zeros = {name: self[name] for name, s in self.schedulers.items() if s.value == 0}
 
     def step(self) -> None:
         self.iteration += 1
         for name, scheduler in self.schedulers.items():
-            self[name].fill_(scheduler.step())
+            if scheduler.value != scheduler.step():
+                self[name].fill_(scheduler.value)
+
+    def is_zero(self, name: str) -> bool:
+        """Whether a value began as 0 and nobody has written to it, without reading the device."""
+        return self[name] is self._zeros.get(name) and self[name]._version == 0
 
     def metrics(self) -> dict[str, float]:
         return {f"schedule/{name}": each.value for name, each in self.schedulers.items()}

@@ -1,5 +1,6 @@
 """The actor-critic network."""
 
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -16,6 +17,8 @@ from ppo.policy.heads import GaussianHead, action_head
 from ppo.policy.layers import build_layers, dense
 from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space
+
+_NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,15 @@ class ActorCritic(nn.Module):
             yield
         finally:
             self.eval()
+
+    @property
+    def chunk_size(self) -> int:
+        """The most states for one pass without gradients.
+
+        For images that is a minibatch, so acting and scoring need no more memory than learning.
+        """
+        small = min(_NUMBERS_PER_CHUNK // math.prod(self.input_shape), _STATES_PER_CHUNK)
+        return max(self.spec.config.ppo.minibatch_size, small)
 
     @property
     def device(self) -> torch.device:

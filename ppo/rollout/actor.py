@@ -33,6 +33,7 @@ class Actor:
         self.policy = policy
         self.network = policy.network
         self.on_a_copy = device.type != policy.network.device.type
+        self._chunk_size = policy.network.chunk_size
         self._normalizer = None if frozen else policy.normalizer
         for module in policy.normalizer, policy.decode:
             if module is not None:
@@ -76,7 +77,11 @@ class Actor:
         if self._normalizer is not None:
             self._normalizer.update(self.frames, self._live)
         states = self.policy.to_states(stack)
-        actions = self.network.distribution(states).sample()
+        if states.shape[0] <= self._chunk_size:
+            actions = self.network.distribution(states).sample()
+        else:
+            chunks = states.split(self._chunk_size)
+            actions = torch.cat([self.network.distribution(each).sample() for each in chunks])
         if states._base is not None:  # a view of the frames, which the next step overwrites
             states = states.clone()
         return states, actions, self.policy.decode.forward(actions)

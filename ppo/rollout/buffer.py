@@ -7,9 +7,6 @@ import torch
 
 from ppo.policy.network import ActorCritic
 
-_NUMBERS_PER_CHUNK = 2**22  # bounds the activations held at once when scoring a rollout of images
-_SAMPLES_PER_CHUNK = 2048  # few enough for a small network's activations to stay in the cache
-
 
 @dataclass
 class Rollout:
@@ -68,20 +65,24 @@ class Rollout:
     def score(self, network: ActorCritic) -> None:
         """Compute values and log-probabilities: far cheaper in bulk than at every step."""
         time, envs = self.rewards.shape
-        chunk = min(max(_NUMBERS_PER_CHUNK // self.timeline[0, 0].numel(), 1), _SAMPLES_PER_CHUNK)
-        log_probs, values = [], []
+        chunk = network.chunk_size
         # The states after the last step are scored with the rest, on actions that are dropped.
         states = self.timeline.flatten(0, 1)
         actions = torch.cat([self.actions, self.actions[-1:]]).flatten(0, 1)
-        for some_states, some_actions in zip(
-            states.split(chunk), actions.split(chunk), strict=True
-        ):
-            output = network.checked_output(some_states)
-            log_probs.append(output.distribution.log_prob(some_actions))
-            values.append(output.value)
-        self.log_probs = torch.cat(log_probs).view(time + 1, envs)[:-1]
-        all_values = torch.cat(values).view(time + 1, envs)
-        self.values, self.next_values = all_values[:-1], all_values[1:].clone()
-        if len(self.final_states):
-            finals = [network.checked_output(each).value for each in self.final_states.split(chunk)]
+        # Filled in place: small results kept between large activations would fragment the heap.
+        log_probs, values = self.rewards.new_empty((2, time + 1, envs))
+        for start in range(0, len(states), chunk):
+            part = slice(start, start + chunk)
+            output = network.checked_output(states[part])
+            log_probs.view(-1)[part] = output.distribution.log_prob(actions[part])
+            values.view(-1)[part] = output.value
+        self.log_probs, self.values = log_probs[:-1], values[:-1]
+        self.next_values = values[1:].clone()
+        if count := len(self.final_states):
+            # Repeated up to a power of two, since torch keeps a conv kernel for every batch size.
+            size = min(chunk, 1 << (count - 1).bit_length())
+            rows = (
+                torch.arange(-(-count // size) * size, device=states.device).view(-1, size) % count
+            )
+            finals = [network.checked_output(self.final_states[each]).value for each in rows]
             self.next_values.masked_scatter_(self.ended, torch.cat(finals))

@@ -5,6 +5,7 @@ from gymnasium.spaces import Box
 from PIL import Image
 
 from ppo import PPO, ConfigError, load_config, load_policy
+from ppo.policy import network
 from ppo.spaces.images import ImageTransform
 from tests.harness import make_agent
 from tests.toy_envs import Frames, Spot
@@ -21,6 +22,24 @@ def test_the_nature_cnn_is_the_default_for_images():
     conv = agent.network.policy_body[1]
     assert conv.weight.is_contiguous(memory_format=torch.channels_last)
     assert PPO(env=lambda: Frames(shape=(7, 7, 3))).config.network.policy == [64, 64]
+
+
+def test_images_are_played_and_scored_in_chunks_of_a_minibatch(monkeypatch):
+    monkeypatch.setattr(network, "_NUMBERS_PER_CHUNK", 1)
+    options = "env.num_envs=5  ppo.minibatch_size=3  ppo.rollout_steps=7"
+    agent, sizes = make_agent(options, env=Frames), set()
+    hook = agent.network.encoder.register_forward_hook(lambda _, __, out: sizes.add(len(out)))
+    rollout = agent.collect()
+    hook.remove()
+    assert max(sizes) == 3
+    now, later = (
+        agent.network(each.flatten(0, 1)) for each in (rollout.states, rollout.next_states)
+    )
+    torch.testing.assert_close(rollout.values.flatten(), now.value)
+    torch.testing.assert_close(rollout.next_values.flatten(), later.value)
+    torch.testing.assert_close(
+        rollout.log_probs.flatten(), now.distribution.log_prob(rollout.actions.flatten())
+    )
 
 
 def test_channels_first_and_last_are_one_network():
