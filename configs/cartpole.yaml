@@ -8,17 +8,16 @@ network:
   activation: tanh
 ppo:
   total_steps: 1e5
-  rollout_steps: 25
+  rollout_steps: 100
   minibatch_size: 250
-  epochs: 20
-  gamma: 0.98
-  gae_lambda: 0.8
+  epochs: 10
+  gamma: 0.99
+  gae_lambda: 0.95
   learning_rate: {decay_type: linear, initial_value: 1e-3}
   clip: {decay_type: linear, initial_value: 0.2, min_value: 0.02}
   entropy_coef: 0.0
-  # CartPole's numbers are well scaled, and statistics that keep moving unsettle a solved policy.
+  # The observations are well scaled, and statistics that keep moving can unsettle the policy.
   normalize_observations: false
-  normalize_rewards: false
 eval:
   every: 10_000
   episodes: 10
