@@ -26,6 +26,15 @@ def test_train_then_evaluate_in_new_processes():
     assert (report["episodes"], report["success_rate"]) == (2, None)
 
 
+def test_a_run_outlives_the_reader_of_its_output():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "ppo.train", *TINY, "run.dir=run"]
+    done = subprocess.run(command, stdout=writer, env=os.environ | {"PYTHONPATH": str(ROOT)})
+    os.close(writer)
+    assert (done.returncode, read_json("run")["status"]) == (0, "finished")
+
+
 def test_a_terminal_gets_a_live_bar(capsys, monkeypatch):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")

@@ -4,6 +4,7 @@ import math
 import pickle
 import signal
 import traceback
+import warnings
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from multiprocessing.shared_memory import SharedMemory
@@ -69,6 +70,8 @@ def _serve(connection: Connection, payload: bytes, own: slice, cleanup: ExitStac
     quiet, specs, pickled_builder = pickle.loads(payload)
     if quiet:
         cleanup.enter_context(silence())
+    # Importing an env's module registers again the ids that the trainer has sent.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
     for env_id, spec in specs.items():
         with suppress(Exception):  # an id that this run may not even use
             gym.registry.setdefault(env_id, pickle.loads(spec))

@@ -1,5 +1,6 @@
 """What a run prints: a live bar on a terminal, plain lines anywhere else."""
 
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -50,8 +51,12 @@ class ProgressDisplay:
             self._bar = None
 
     def say(self, text: str) -> None:
-        if self._enabled:
-            print(text, flush=True)
+        try:
+            if self._enabled:
+                print(text, flush=True)
+        except BrokenPipeError:  # the reader has left, which is no reason to lose the run
+            with open(os.devnull, "wb") as nowhere:
+                os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
     def _status(self, step: int, seconds: float) -> str:
         parts = [f"{step:,}/{self._total:,}"]

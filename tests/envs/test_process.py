@@ -56,6 +56,16 @@ for env in None, lambda: gym.make("Mine-v0"):
     assert (done.stdout.splitlines(), done.stderr) == (["the script runs", "6.0", "6.0"], "")
 
 
+def test_a_module_that_registers_its_env_does_so_quietly_in_a_worker(capfd):
+    Path("registers.py").write_text("""
+import gymnasium
+from tests.toy_envs import Counter as World
+gymnasium.register("Registered-v0", "registers:World")
+""")
+    assert make_agent(PROCESS, "env.id=registers:Registered-v0").train().mean_return == 3
+    assert capfd.readouterr().err == ""
+
+
 class Dying(Counter):
     def step(self, action):
         os._exit(7)
