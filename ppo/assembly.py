@@ -104,7 +104,9 @@ def minibatch_engine(agent: "PPO", choice: EngineChoice) -> RowLoop:
         settings=lambda: (agent.descent.settings(), agent.config.ppo.target_kl),
         owners=lambda: [agent, *(each for m in agent.owned.verified() for each in m.modules())],
     )
-    engine.follower = agent.collector.actor.engine
+    engine.follower = acting = agent.collector.actor.engine
+    if choice.name == "eager" and agent.owned.can_change:
+        acting.program.probe = acting.program.step  # no other engine is watching the network
     return engine
 
 
@@ -121,7 +123,7 @@ def _choose_engines(
         calls=minibatches,
         work=work * ppo.minibatch_size,
     )
-    # A CPU copy of the network is new in every iteration, so there is nothing lasting to capture.
+    # A CPU copy of the network is new in every iteration.
     if hardware.acting_device != hardware.device:
         return updating, EAGER
     acting = choose_engine(

@@ -26,7 +26,7 @@ class EngineChoice:
     tolerance: float = 1e-2  # relative, for the proof against the eager step
 
 
-EAGER = EngineChoice("eager", "nothing to gain")
+EAGER = EngineChoice("eager", "there is nothing lasting to capture")
 
 
 def choose_engine(

@@ -75,7 +75,9 @@ class Engine:
 
     def _verify(self) -> None:
         if self.program.settings() != self._settings:
-            raise CaptureError("the optimizer's settings or the set of frozen weights have changed")
+            raise CaptureError(
+                "a weight's tensor, its being frozen or an optimizer setting has changed"
+            )
         if (probe := self.program.probe) is None:
             return
         with self.program.mode():

@@ -46,7 +46,14 @@ class Actor:
         self._started = torch.ones(num_envs, dtype=torch.bool, device=device)
         self._live = self._started.clone() if idles else None
         probe = None if type(policy.network) is ActorCritic else self._step
-        program = Program("acting step", self._step, probe, owners=policy.network.modules)
+        weights = list(policy.network.parameters())
+        program = Program(
+            "acting step",
+            self._step,
+            probe,
+            settings=lambda: [each.data_ptr() for each in weights],
+            owners=policy.network.modules,
+        )
         self.engine = Engine(program, choice)
 
     def prepare(self) -> None:

@@ -11,7 +11,7 @@ import pytest
 import torch
 from torch import nn
 
-from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
+from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning, assembly
 from ppo.engines import choice
 from ppo.engines.choice import choose_engine
 from ppo.engines.engine import LOWERINGS
@@ -19,7 +19,6 @@ from tests.harness import ROOT, column, make_agent, read_json, same_weights, tra
 
 FAST = "run.engine=compiled"
 AUTO = "run.engine=auto"
-CPU = torch.device("cpu")
 
 
 @pytest.fixture(autouse=True)
@@ -174,6 +173,27 @@ def test_a_changed_value_in_the_network_is_caught_before_it_acts():
 
     with pytest.raises(PPOError, match=r"acting step: forward\(\) .* at test_capture\.py:\d+"):
         trained(FAST, cls=Agent)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda body: setattr(body[-1], "negative_slope", 0.5),
+        lambda body: setattr(body[1].bias, "data", body[1].bias + 1),
+    ],
+)
+def test_a_compiled_acting_step_beside_an_eager_update_is_watched_too(change, monkeypatch):
+    monkeypatch.setattr(assembly, "ACTIONS_WORTH_COMPILING", 1)
+
+    class Agent(PPO):
+        def build_optimizer(self, groups):
+            return torch.optim.SGD(groups)
+
+        def on_iteration_end(self, metrics):
+            change(self.network.policy_body)
+
+    with pytest.warns(PPOWarning, match="cannot run the acting step.*changed"):
+        same_run("network.activation=leaky_relu", cls=Agent, engine=AUTO)
 
 
 def remember(agent, value):
