@@ -42,8 +42,12 @@ def to_numpy(value: Any) -> Any:
     return value.detach().cpu().numpy() if is_tensor(value) else np.asarray(value)
 
 
-def send(source: Array, into: Any) -> None:
-    """Copy into a tensor. On its way to a GPU the data is pinned, so the host does not wait."""
+def to_device(source: Array, device: Any) -> Any:
+    """`source` as a tensor there. On its way to a GPU it is pinned, so the host does not wait."""
     tensor = sys.modules["torch"].as_tensor(source)
-    upload = into.is_cuda and not tensor.is_cuda
-    into.copy_(tensor.pin_memory() if upload else tensor, non_blocking=upload)
+    upload = device.type == "cuda" and not tensor.is_cuda
+    return (tensor.pin_memory() if upload else tensor).to(device, non_blocking=upload)
+
+
+def send(source: Array, into: Any) -> None:
+    into.copy_(to_device(source, into.device))

@@ -9,7 +9,7 @@ import torch
 
 from ppo.errors import ConfigError
 
-# A cold compilation takes about half a minute, and saves about a millisecond per minibatch and a
+# A cold compilation takes up to 20 seconds, and saves about a millisecond per minibatch and a
 # tenth of that per acting step. The choice ignores the cache, so that a seed always gives one run.
 STEPS_WORTH_COMPILING = 25_000
 ACTIONS_WORTH_COMPILING = 60_000

@@ -112,13 +112,17 @@ class Backend(ABC):
     def _step_with_resets(
         self, outcomes: Array, rewards: Array, terminated: Array, truncated: Array, info: Any
     ) -> Step:
-        """For envs that do not reset themselves: restart those that have ended."""
+        """The Step in which each env that has ended starts its next episode."""
         step = Step(outcomes, rewards, terminated, truncated, outcomes, None, info)
         step.started = step.ended
         if step.ended.any():
             step.observations = copy(outcomes)
-            step.observations[step.ended] = self.restart(step.ended)
+            step.observations[step.ended] = self._after_end(step.ended)
         return step
+
+    def _after_end(self, envs: Array) -> Array:
+        """The first observations of the episodes that follow those just ended."""
+        return self.restart(envs)
 
 
 def not_a_number(key: str, value: Any) -> PPOError:

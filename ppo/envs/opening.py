@@ -70,18 +70,21 @@ def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend
         envs = open_native(builder.spec, config, count)
         envs.reason = "the env's own vector implementation"
         return envs
-    if reason := workers_obstacle(config, count, from_python):
-        envs = _open_here(builder, count)
-    elif isinstance(trial := builder(), VectorEnv):
-        return VectorBackend(trial, watched_keys(config), owned=True)
-    else:
+    reason = workers_obstacle(config, count, from_python)
+    if reason is None:
+        if isinstance(trial := builder(), VectorEnv):
+            return VectorBackend(trial, watched_keys(config), owned=True)
         with closing(trial):
             worthwhile, reason = judge_workers(trial, config, count)
-        try:
-            envs = ProcessBackend(builder, count) if worthwhile else _open_here(builder, count)
-        except PPOError as error:
-            envs = _open_here(builder, count)
-            reason = f"it cannot be built in a worker: {str(error).splitlines()[-1]}"
+        if worthwhile:
+            try:
+                envs = ProcessBackend(builder, count)
+            except PPOError as error:
+                reason = f"it cannot be built in a worker: {str(error).splitlines()[-1]}"
+            else:
+                envs.reason = reason
+                return envs
+    envs = _open_here(builder, count)
     if not isinstance(envs, VectorBackend):
         envs.reason = reason
     return envs

@@ -56,11 +56,7 @@ class ProcessBackend(Backend):
         terminated, truncated = shared["terminated"].copy(), shared["truncated"].copy()
         reported = np.flatnonzero(~np.isnan(shared["info"]).all(axis=0)).tolist()
         info = {self._keys[column]: shared["info"][:, column].copy() for column in reported}
-        observations, ended = outcomes, terminated | truncated
-        if ended.any():
-            observations = outcomes.copy()
-            observations[ended] = shared["fresh"][ended]
-        return Step(outcomes, rewards, terminated, truncated, observations, ended, info)
+        return self._step_with_resets(outcomes, rewards, terminated, truncated, info)
 
     def restart(self, envs: Array) -> Array:
         self._ask(pickle.dumps(envs))
@@ -68,6 +64,9 @@ class ProcessBackend(Backend):
 
     def close(self) -> None:
         self._stop()
+
+    def _after_end(self, envs: Array) -> Array:
+        return self._shared["fresh"][envs]  # the workers reset them within the step
 
     def _start(self, builder: EnvBuilder, workers: int) -> None:
         context, payload = multiprocessing.get_context("spawn"), _payload(builder)

@@ -5,6 +5,7 @@ from typing import Self
 
 import torch
 
+from ppo.arrays import to_device
 from ppo.policy.network import ActorCritic
 
 
@@ -49,15 +50,10 @@ class Rollout:
         return self.observations._base is self.timeline
 
     def to(self, device: torch.device) -> Self:
-        """On its way to a GPU the data is pinned, so the host does not wait for the copy."""
         moved = {}
         for name in (each.name for each in fields(self) if each.init and each.name != "extras"):
             if name != "observations" or not self.observations_are_states:
-                tensor = getattr(self, name)
-                upload = device.type == "cuda" and not tensor.is_cuda
-                moved[name] = (tensor.pin_memory() if upload else tensor).to(
-                    device, non_blocking=upload
-                )
+                moved[name] = to_device(getattr(self, name), device)
         moved.setdefault("observations", moved["timeline"][:-1, :, -1])
         return type(self)(**moved)
 

@@ -68,7 +68,7 @@ class Collector:
         rewards, terminated, truncated, valid, steps = (
             each if self.envs.device else each.numpy() for each in flags
         )
-        # NumPy views of the same memory take a fifth of the time to write to.
+        # NumPy views of the same memory are quicker to write to.
         view = torch.Tensor.numpy if rollout.timeline.is_cpu and not self.envs.device else _same
         timeline, raw_actions, observations, frames = map(
             view, (rollout.timeline, rollout.actions, rollout.observations, self.actor.frames)
