@@ -7,7 +7,7 @@ from collections import Counter
 from multiprocessing.connection import Connection
 from typing import Any
 
-from benchmarks.workloads import LEARNING_RATE, Workload
+from benchmarks.workloads import LEARNING_RATE, WIDTH, Workload
 
 WARM_UP_ITERATIONS = 1
 
@@ -59,6 +59,9 @@ def run_ours(
     if work.atari:
         settings["env"] |= {"atari": True, "markov_length": 4}
         settings["ppo"]["reward_clip"] = 1
+    if work.memory:
+        settings["network"] = {"policy": [WIDTH], "memory": "lstm", "memory_size": WIDTH}
+        settings["ppo"]["sequence_length"] = work.rollout_steps
     run_config(watch, settings, overrides, subclass)
 
 
@@ -100,21 +103,45 @@ def run_sb3(watch: Stopwatch, work: Workload, threads: int, device: str) -> None
     else:
         envs = make_vec_env(work.env_id, work.num_envs, seed=0)
 
-    class Timed(PPO):
+    trainer, policy, options = PPO, "CnnPolicy" if work.atari else "MlpPolicy", None
+    if work.memory:
+        from sb3_contrib import RecurrentPPO
+
+        trainer, policy, options = RecurrentPPO, "MlpLstmPolicy", recurrent_options()
+
+    class Timed(trainer):
         def train(self) -> None:
             super().train()
             watch.lap(self.num_timesteps, {}, {"how": f"DummyVecEnv, {threads} thr"})
 
     Timed(
-        "CnnPolicy" if work.atari else "MlpPolicy",
+        policy,
         VecNormalize(envs) if work.normalize else envs,
         learning_rate=LEARNING_RATE,
         n_steps=work.rollout_steps,
         batch_size=work.minibatch_size,
         n_epochs=work.epochs,
+        policy_kwargs=options,
         device=device,
         seed=0,
     ).learn(10**9)
+
+
+def recurrent_options() -> dict[str, Any]:
+    """Our network in sb3-contrib's terms: a dense layer and an LSTM, for actor and critic each."""
+    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+    from torch import nn
+
+    class Dense(BaseFeaturesExtractor):
+        def __init__(self, space):
+            super().__init__(space, WIDTH)
+            self.layer = nn.Linear(space.shape[0], WIDTH)
+
+        def forward(self, observations):
+            return self.layer(observations).tanh()
+
+    extractors = {"features_extractor_class": Dense, "share_features_extractor": False}
+    return extractors | {"lstm_hidden_size": WIDTH, "net_arch": []}
 
 
 def main(connection: Connection, launched: float, trainer: Any, arguments: tuple[Any, ...]) -> None:

@@ -22,6 +22,8 @@ def entries(work: Workload, device: str) -> dict[str, tuple]:
     }
     if device != "cpu":  # the GPU check has eight minutes in all
         del found["SB3, 1 thread"], found["ppo, sync"], found["ppo, subclass"]
+    elif work.memory:
+        del found["ppo, sync"], found["ppo, subclass"]  # each would wait for the compiler again
     elif work.atari:
         del found["ppo, eager"]  # which is what auto picks here
     return found

@@ -12,6 +12,7 @@ class Workload:
     epochs: int
     best_backend: str
     normalize: bool = False
+    memory: bool = False  # an LSTM after each body, trained on whole rollouts as sequences
 
     @property
     def atari(self) -> bool:
@@ -26,6 +27,8 @@ WORKLOADS = {
     "small": Workload("CartPole-v1", 8, 32, 256, 20, "native"),
     "control": Workload("HalfCheetah-v5", 8, 256, 64, 10, "envpool", normalize=True),
     "wide": Workload("CartPole-v1", 1024, 32, 4096, 4, "native"),
+    "memory": Workload("CartPole-v1", 8, 32, 256, 20, "native", memory=True),
     "pixels": Workload("ALE/Pong-v5", 8, 128, 256, 4, "native"),
 }
 LEARNING_RATE = 3e-4
+WIDTH = 64

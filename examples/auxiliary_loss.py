@@ -18,8 +18,8 @@ class PredictingNetwork(ActorCritic):
     def build_body(self, layers: Sequence[int]) -> nn.Module:
         return nn.Sequential(super().build_body(layers), nn.LayerNorm(layers[-1]))
 
-    def forward(self, states: torch.Tensor) -> Output:
-        output = super().forward(states)
+    def forward(self, states: Any, recall: Any = None) -> Output:
+        output = super().forward(states, recall)
         output.extras["next_frame"] = self.predictor(output.features)
         return output
 

@@ -15,7 +15,7 @@ class KLPenaltyPPO(PPO):
 
     def policy_loss(self, batch: Batch, output: Output) -> torch.Tensor:
         kl = output.ratio - 1 - (output.log_prob - batch.old_log_probs)
-        return (self.beta * kl - output.ratio * batch.advantages).mean()
+        return batch.mean(self.beta * kl - output.ratio * batch.advantages)
 
     def on_iteration_end(self, metrics: dict[str, float]) -> None:
         excess = metrics["update/approx_kl"] / self.options.target_kl

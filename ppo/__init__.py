@@ -14,6 +14,7 @@ _MODULES = {
     "ConfigError": "errors",
     "CustomLRScheduler": "optim.learning_rate",
     "Evaluation": "rollout.evaluation",
+    "KeepFeatures": "envs.wrappers",
     "NonFiniteError": "errors",
     "Output": "policy.network",
     "PPOError": "errors",
@@ -22,10 +23,12 @@ _MODULES = {
     "Rollout": "rollout.buffer",
     "Schedule": "config.schedule",
     "Scheduler": "optim.scheduler",
+    "Vocabulary": "spaces.vocabulary",
     "add_batch_dimension": "spaces.batching",
     "get_lr_scheduler": "optim.learning_rate",
     "get_non_linearity": "policy.layers",
     "get_optimizer": "optim.adam",
+    "get_preprocessor": "spaces.preprocessors",
     "get_scheduler": "optim.scheduler",
     "is_trainable": "config.schedule",
     "load_config": "config.loading",
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from ppo.diagnostics.markov_image import visualize_markov_state as visualize_markov_state
     from ppo.diagnostics.nan_report import nan_error as nan_error
     from ppo.diagnostics.stuck import simulation_is_stuck as simulation_is_stuck
+    from ppo.envs.wrappers import KeepFeatures as KeepFeatures
     from ppo.errors import ConfigError as ConfigError
     from ppo.errors import NonFiniteError as NonFiniteError
     from ppo.errors import PPOError as PPOError
@@ -63,6 +67,8 @@ if TYPE_CHECKING:
     from ppo.rollout.minibatches import Batch as Batch
     from ppo.seeding import seed_everything as seed_everything
     from ppo.spaces.batching import add_batch_dimension as add_batch_dimension
+    from ppo.spaces.preprocessors import get_preprocessor as get_preprocessor
+    from ppo.spaces.vocabulary import Vocabulary as Vocabulary
     from ppo.trainer import PPO as PPO
 
 __all__ = list(_MODULES)

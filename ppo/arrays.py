@@ -4,15 +4,96 @@ torch is not imported here: env workers start faster and smaller without it.
 """
 
 import sys
+from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
 
 import numpy as np
 
-Array = Any  # a NumPy array or a torch tensor
+Array = Any  # a NumPy array, a torch tensor, or an ArrayDict of either
+
+_METHODS = {"clone", "cpu", "detach", "flatten", "index_select", "numpy", "to"}
+
+
+class ArrayDict:
+    """The parts of a nested value, by name, which share their leading axes.
+
+    A name gives one part. Any other index, `len` and a few tensor methods act on the leading axes
+    of all parts, so that code which only moves data about need not know that it is nested.
+    """
+
+    def __init__(self, parts: dict[str, Any]) -> None:
+        self.parts = parts
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, str):
+            return self.parts[index]
+        return ArrayDict({name: part[index] for name, part in self.parts.items()})
+
+    def __setitem__(self, index: Any, value: "ArrayDict") -> None:
+        for name, part in self.parts.items():
+            part[index] = value[name]
+
+    def __len__(self) -> int:
+        return len(first(self))
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.parts
+
+    def __getattr__(self, method: str) -> Callable[..., "ArrayDict"]:
+        if method not in _METHODS:
+            raise AttributeError(
+                f"a nested value has no {method}. Take one part by its name, or pass the whole "
+                "to network.encoder"
+            )
+        return lambda *args, **kwargs: each(lambda x: getattr(x, method)(*args, **kwargs), self)
+
+    def __repr__(self) -> str:
+        return f"ArrayDict({self.parts})"
+
+    def keys(self) -> KeysView[str]:
+        return self.parts.keys()
+
+    def values(self) -> ValuesView[Any]:
+        return self.parts.values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.parts.items()
+
+
+def each(function: Callable[..., Any], value: Array, *others: Array) -> Array:
+    """`function` of an array, or of each part of an ArrayDict with that part of the `others`."""
+    if type(value) is not ArrayDict:
+        return function(value, *others)
+    return ArrayDict({n: function(part, *(o[n] for o in others)) for n, part in value.items()})
+
+
+def named(value: Array, name: str = "") -> dict[str, Any]:
+    """The parts by name, below `name` if one is given. A plain array is one part."""
+    if type(value) is not ArrayDict:
+        return {name: value}
+    return {f"{name}/{own}" if name else own: part for own, part in value.items()}
+
+
+def first(value: Array) -> Any:
+    return next(iter(value.values())) if type(value) is ArrayDict else value
+
+
+def take(like: Array, parts: Iterator[Any]) -> Array:
+    """A value with the names of `like`, made of the next of `parts`."""
+    return each(lambda _: next(parts), like)
+
+
+def concatenate(values: Sequence[Array]) -> Array:
+    return each(lambda *parts: namespace(parts[0]).concatenate(parts), *values)
 
 
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def is_text(part: Any) -> bool:
+    """Sentences travel as NumPy arrays of objects."""
+    return isinstance(part, np.ndarray) and part.dtype == object
 
 
 def namespace(array: Array) -> Any:
@@ -21,33 +102,50 @@ def namespace(array: Array) -> Any:
 
 
 def copy(array: Array) -> Array:
+    if type(array) is ArrayDict:
+        return each(copy, array)
     return array.copy() if isinstance(array, np.ndarray) else array.detach().clone()
+
+
+def snapshot(value: Any) -> Any:
+    """A copy of one member of a space, which its env may go on editing."""
+    if isinstance(value, np.ndarray):
+        return value.copy()
+    if isinstance(value, Mapping):
+        return {key: snapshot(part) for key, part in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(map(snapshot, value))
+    return value if isinstance(value, str | int | float | np.generic) else np.array(value)
 
 
 def convert(value: Any, like: Array, dtype: type) -> Array:
     """A copy of `value`, of the same kind and on the same device as `like`."""
-    if isinstance(like, np.ndarray):
+    if isinstance(like := first(like), np.ndarray):
         return np.array(to_numpy(value), dtype)
     return namespace(like).as_tensor(value, device=like.device).detach().to(dtype, copy=True)
 
 
 def per_env(like: Array, value: bool | int | float) -> Array:
     """`value` once for each row of `like`."""
-    if isinstance(like, np.ndarray):
+    if isinstance(like := first(like), np.ndarray):
         return np.full(len(like), value, np.int64 if type(value) is int else type(value))
     return like.new_full((len(like),), value, dtype=type(value))
 
 
 def to_numpy(value: Any) -> Any:
+    if type(value) is ArrayDict:
+        return each(to_numpy, value)
     return value.detach().cpu().numpy() if is_tensor(value) else np.asarray(value)
 
 
 def to_device(source: Array, device: Any) -> Any:
     """`source` as a tensor there. On its way to a GPU it is pinned, so the host does not wait."""
+    if type(source) is ArrayDict:
+        return each(lambda part: to_device(part, device), source)
     tensor = sys.modules["torch"].as_tensor(source)
     upload = device.type == "cuda" and not tensor.is_cuda
     return (tensor.pin_memory() if upload else tensor).to(device, non_blocking=upload)
 
 
-def send(source: Array, into: Any) -> None:
-    into.copy_(to_device(source, into.device))
+def send(source: Array, into: Array) -> None:
+    each(lambda target, part: target.copy_(to_device(part, target.device)), into, source)

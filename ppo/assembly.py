@@ -4,30 +4,27 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
 from ppo.agent_modules import is_plain
-from ppo.config.defaults import resolve_defaults
 from ppo.config.loading import ConfigSource, load_config
-from ppo.config.references import import_object, is_importable, reference_to
+from ppo.config.references import import_object, reference_to
 from ppo.config.schema import Config, Options
 from ppo.config.section import validate
 from ppo.engines.choice import ACTIONS_WORTH_COMPILING, EAGER, EngineChoice, choose_engine
 from ppo.engines.hardware import Hardware, choose_hardware
 from ppo.engines.loop import RowLoop
-from ppo.envs.backend import Backend
 from ppo.envs.builder import EnvSource
 from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
-from ppo.policy.network import ActorCritic, NetworkSpec
+from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
+from ppo.policy.spec import NetworkSpec
 from ppo.records.run_folder import check_folder_is_free
+from ppo.resolution import resolve_masks, resolve_spaces
 from ppo.rollout.collector import Collector
 from ppo.rollout.evaluation import Evaluator
 from ppo.seeding import Stream, derive_seed, seed_everything
-from ppo.spaces.images import ImageTransform, image_size
-from ppo.spaces.kinds import is_normalizable
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -71,7 +68,10 @@ def assemble(
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
         envs = open_envs(config, config.env.num_envs, env)
         on_failure.callback(envs.close)
-        config = _resolve(config, envs, env)
+        config = resolve_spaces(config, envs, env)
+        # Only a reset shows where the masks are. These episodes are the first of the training.
+        observations = envs.reset(derive_seed(config.run.seed, Stream.ENVS))
+        config = resolve_masks(config, envs)
         seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
         spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
         policy = Policy(agent.network_class(spec))
@@ -82,7 +82,7 @@ def assemble(
         policy.network.in_bfloat16 = config.run.precision == "bfloat16"
         on_failure.pop_all()
 
-    collector = Collector(envs, policy, config, hardware.acting_device, acting)
+    collector = Collector(envs, policy, config, hardware.acting_device, acting, first=observations)
     eval_env = env if eval_env is None else eval_env
     # A vector env cannot be cloned, so without another one the evaluations borrow it.
     borrowed = eval_env is env and isinstance(env, VectorEnv)
@@ -150,19 +150,3 @@ def _record_agent(agent: "type[PPO]", config: Config) -> Config:
         if named not in agent.__mro__:
             raise ConfigError(f"names {config.agent}, but the agent is a {reference}", "agent")
     return config.model_copy(update={"agent": reference})
-
-
-def _resolve(config: Config, envs: Backend, source: EnvSource | None) -> Config:
-    if source is not None:
-        reference, located = reference_to(source, config)
-        if is_importable(reference):
-            config = located.replace("env", id=reference)
-        else:
-            config = config.replace("env", id=f"<{envs.env_name}>")
-    return resolve_defaults(
-        config.replace("env", num_envs=envs.num_envs),
-        continuous=isinstance(envs.action_space, spaces.Box),
-        image_size=image_size(ImageTransform(envs.observation_space, config.env).space),
-        normalizable=is_normalizable(envs.observation_space),
-        time_limit=envs.time_limit,
-    )

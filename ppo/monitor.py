@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 
 from ppo import summary
-from ppo.diagnostics.markov_image import visualize_markov_state
+from ppo.diagnostics.markov_image import draw_inputs
 from ppo.errors import NonFiniteError, PPOError, warn
 from ppo.policy.loading import policy_to_data
 from ppo.records.board import Board
@@ -75,8 +75,7 @@ class Monitor:
         last = self.agent.steps >= self.config.ppo.total_steps
         due = self._passed(self.config.eval.every)
         if due or last or self.agent.iteration == 1:
-            inputs = self.agent.policy.network_inputs(self.agent.collector.actor.peek()[:1])
-            image = visualize_markov_state(inputs, self.agent.network.input_shape[1:])
+            image = draw_inputs(self.agent.policy.picture_of(self.agent.collector.actor.peek()))
             self._board.add_image("markov_state", image, self.agent.steps)
         if due or (last and self.config.eval.every):
             metrics |= self._validate()

@@ -7,7 +7,7 @@ import torch
 
 from ppo.diagnostics.nan_report import DIVERGED, nan_error
 from ppo.errors import NonFiniteError, warn
-from ppo.policy.distributions import Gaussian
+from ppo.policy.distributions import continuous_stds
 from ppo.policy.network import Output
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
@@ -65,8 +65,8 @@ class UpdateReview:
         if len(returns) > 1 and (variance := float(returns.var())) > 0:
             metrics["update/explained_variance"] = 1 - float((returns - values).var()) / variance
         metrics["policy/entropy"] = float(output.distribution.entropy().mean())
-        if isinstance(output.distribution, Gaussian):
-            metrics["policy/std"] = float(output.distribution.std.mean())
+        if stds := continuous_stds(output.distribution):
+            metrics["policy/std"] = sum(float(std.mean()) for std in stds) / len(stds)
         return metrics
 
     def _check_first_ratio(self, kl: float) -> None:

@@ -3,6 +3,7 @@
 torch is imported where it is needed, since env workers use this module without it.
 """
 
+import hashlib
 import random
 import sys
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ class Stream(IntEnum):
     ENVS = 2
     VALIDATION = 3  # the evaluations that choose `best`
     TEST = 4
+    SURVEY = 5  # the episodes whose text makes the vocabulary
 
 
 def derive_seed(seed: int, stream: Stream) -> int:
@@ -27,6 +29,17 @@ def derive_seed(seed: int, stream: Stream) -> int:
     the run's seed were used as it is. Thirty bits leave room for i within an int32.
     """
     return int(np.random.SeedSequence(seed, spawn_key=(int(stream),)).generate_state(1)[0]) >> 2
+
+
+def episode_seed(first: int, episode: int) -> int:
+    """The seed of an env's episode, counted from 0. It alone decides the episode's randomness.
+
+    Later episodes lie above the range of `derive_seed`, so none repeats an evaluation's.
+    """
+    if episode == 0:
+        return first
+    digest = hashlib.blake2b(f"{first} {episode}".encode(), digest_size=4).digest()
+    return 2**30 + (int.from_bytes(digest) >> 2)
 
 
 def seed_everything(seed: int) -> None:

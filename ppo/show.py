@@ -37,21 +37,17 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show(arguments: argparse.Namespace) -> None:
     is_run = Path(arguments.source, "checkpoints").is_dir() or arguments.source.endswith(".pt")
     collector = (_from_run if is_run else _from_config)(arguments.source, arguments.overrides)
-    from ppo.diagnostics.markov_image import visualize_markov_state
+    from ppo.diagnostics.markov_image import draw_inputs, present
 
     with closing(collector.envs):
-        inputs = collector.preview(arguments.steps)[0]
+        parts = collector.policy.picture_of(collector.preview(arguments.steps))
     try:
-        visualize_markov_state(
-            inputs,
-            inputs.shape[1:],
-            path=arguments.output,
-            show=arguments.window,
-            wait=arguments.wait,
-        )
+        present(draw_inputs(parts), arguments.output, arguments.window, arguments.wait)
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot write {arguments.output}: {error}") from None
-    print(f"Wrote {arguments.output}: a state of shape {tuple(inputs.shape)}, oldest frame first")
+    shape = getattr(parts.get(""), "shape", None)
+    form = f"shape {tuple(shape)}" if shape else ", ".join(name or "text" for name in parts)
+    print(f"Wrote {arguments.output}: a state of {form}, oldest frame first")
 
 
 def _from_config(source: str, overrides: Sequence[str]) -> "Collector":

@@ -13,8 +13,10 @@ from gymnasium import spaces
 import ppo
 from ppo.config.schema import ConvLayer
 from ppo.cpus import usable_cpus
+from ppo.envs.masking import PLACES
 from ppo.policy.network import ActorCritic
-from ppo.spaces.kinds import Space
+from ppo.spaces.kinds import Space, is_text
+from ppo.spaces.layout import Layout
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -24,12 +26,15 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
     env = agent.config.env
     stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
     repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
+    masks = f", masked by {PLACES[env.action_mask]}" if env.action_mask in PLACES else ""
+    words = agent.policy.vocabulary
     lines = {
         "config": agent.config.origin.file,
         "agent": agent.config.agent,
         "env": f"{env.id} x {env.num_envs}",
         "observations": _describe_space(agent.observation_space) + stack,
-        "actions": _describe_space(agent.action_space) + repeat,
+        "actions": _describe_space(agent.action_space) + repeat + masks,
+        "vocabulary": None if words is None else f"{len(words):,} tokens",
         "network": _describe_network(agent),
         "device": f"{agent.device} ({agent.hardware.reason})",
         "engine": f"{agent.engine.name} ({agent.engine.reason})",
@@ -62,6 +67,10 @@ def run_facts(agent: "PPO") -> dict[str, Any]:
 
 
 def _describe_space(space: Space) -> str:
+    if (layout := Layout(space)).nested:
+        return "; ".join(f"{name}: {_describe_space(part)}" for name, part in layout.parts.items())
+    if is_text(space):
+        return "text"
     return f"Box {space.shape} {space.dtype}" if isinstance(space, spaces.Box) else str(space)
 
 
@@ -85,4 +94,6 @@ def _describe_network(agent: "PPO") -> str:
         value = sizes.policy if sizes.value is None else sizes.value
         policy_text, value_text = map(_describe_layers, (sizes.policy, value))
         shape = f"policy {policy_text}, value {value_text}, {sizes.activation}"
+    if sizes.memory is not None:
+        shape += f", {sizes.memory} {sizes.memory_size}"
     return f"{shape}; {sum(each.numel() for each in agent.network.parameters()):,} parameters"

@@ -24,7 +24,8 @@ from ppo.review import UpdateReview
 from ppo.rollout.advantages import generalized_advantages, standardize
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.evaluation import Evaluation
-from ppo.rollout.minibatches import Batch, shuffled_epochs
+from ppo.rollout.minibatches import Batch
+from ppo.rollout.sampling import draw_epochs
 from ppo.seeding import Stream, derive_seed, seed_everything
 
 Tensor = torch.Tensor
@@ -112,7 +113,7 @@ class PPO:
         advantages, returns = checks.estimates(self, rollout, self.compute_advantages(rollout))
         if self.config.ppo.normalize_advantages:
             advantages = standardize(advantages, rollout.valid)
-        samples = Batch.from_rollout(rollout, advantages, returns)
+        samples = Batch.from_rollout(rollout, advantages, returns, self.config.ppo)
         self.samples: Batch = getattr(self, "samples", samples)
         self.samples.refill(samples)
 
@@ -121,7 +122,7 @@ class PPO:
         if not rollout.valid.any():
             return {}  # a one-step rollout in which every env was only being reset
         ppo = self.config.ppo
-        epochs = shuffled_epochs(rollout.valid, ppo.minibatch_size, ppo.epochs)
+        epochs = draw_epochs(rollout.valid, self.samples.priorities, ppo)
         results = []
         with self.descent.transaction(self.owned.buffers()):
             self.engine.start(epochs[0, 0])
@@ -152,15 +153,15 @@ class PPO:
             change = log_ratio.expm1()  # the ratio minus 1
             clipped = change.abs() > self.scheduled["clip"]
             movement = {
-                "update/approx_kl": (change - log_ratio).mean(),  # unbiased, and >= 0
-                "update/clip_fraction": clipped.mean(dtype=torch.float32),
+                "update/approx_kl": batch.mean(change - log_ratio),  # unbiased, and >= 0
+                "update/clip_fraction": batch.mean(clipped.float()),
                 "diverged": log_ratio.mean() < -DIVERGED,
             }
         named = {f"loss/{name}": loss for name, loss in losses.items()}
         return named | {"loss/total": reduce(torch.add, losses.values())} | movement
 
     def forward(self, batch: Batch) -> Output:
-        output = self.network.checked_output(batch.states)
+        output = self.network.checked_output(batch.states, batch.masks, batch.recall)
         output.log_prob = output.distribution.log_prob(batch.actions)
         output.ratio = (output.log_prob - batch.old_log_probs).exp()
         return output
@@ -192,16 +193,17 @@ class PPO:
         gain = output.ratio * batch.advantages
         clipped_gain = output.ratio.detach().clamp(1 - clip, 1 + clip) * batch.advantages
         # The minimum of the two. The clipped one wins only where it is flat, so needs no gradient.
-        return -torch.where(clipped_gain < gain, clipped_gain, gain).mean()
+        return -batch.mean(torch.where(clipped_gain < gain, clipped_gain, gain))
 
     def value_loss(self, batch: Batch, output: Output) -> Tensor:
-        if (clip := self.config.ppo.value_clip) is None:
-            return mse_loss(output.value, batch.returns)
-        clipped = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
-        return torch.max((output.value - batch.returns) ** 2, (clipped - batch.returns) ** 2).mean()
+        errors = mse_loss(output.value, batch.returns, reduction="none")
+        if (clip := self.config.ppo.value_clip) is not None:
+            clipped = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
+            errors = torch.max(errors, (clipped - batch.returns) ** 2)
+        return batch.mean(errors)
 
     def entropy_loss(self, batch: Batch, output: Output) -> Tensor:
-        return -output.distribution.entropy().mean()
+        return -batch.mean(output.distribution.entropy())
 
     def compute_rewards(self, rollout: Rollout) -> Tensor:
         """The rewards to learn from, [time, env]. Reported returns stay the env's own."""

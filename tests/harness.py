@@ -24,6 +24,15 @@ TINY = [
     "eval.episodes=2",
     "run.device=cpu",
 ]
+# Nested observations and actions, text and masks, with each of the other options in one of these.
+EVERYTHING = [
+    f"env.id=tests.mixed_envs:Errand  ppo.entropy_coef=0.1  ppo.sequence_length=4  {options}"
+    for options in (
+        "network.memory=gru  ppo.distribution=squashed  ppo.sde_steps=2  env.markov_length=2",
+        "network.memory=lstm  ppo.distribution=beta  ppo.priority_exponent=0.5  "
+        "network.policy_keys=[order]  network.image_symbols=256",
+    )
+]
 
 
 def tiny_config(*overrides):

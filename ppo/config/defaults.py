@@ -1,8 +1,10 @@
 """The defaults that depend on the env or on other keys."""
 
+from dataclasses import dataclass
+
 from ppo.config.schedule import ScheduleConfig
 from ppo.config.schema import Config, ConvLayer
-from ppo.errors import warn
+from ppo.errors import ConfigError, warn
 
 DEFAULT_STD = ScheduleConfig(decay_type="trainable", initial_value=0.5)
 LEAST_STEP_CAP = 30_000  # above Atari's own limit of 27,000 steps, which its specs do not declare
@@ -14,44 +16,101 @@ NATURE_CNN = [  # Mnih et al. 2015
     512,
 ]
 _LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
+_SEQUENCE_LENGTH = 16
 
 
-def resolve_defaults(
-    config: Config,
-    *,
-    continuous: bool,
-    normalizable: bool,
-    image_size: tuple[int, ...] | None,
-    time_limit: int | None,
-) -> Config:
+@dataclass(frozen=True)
+class EnvFacts:
+    continuous: bool  # some part of the action is a Box
+    normalizable: bool
+    byte_images: bool
+    text: bool
+    smallest_image_side: int  # 0 without images
+    symbols: int  # how many there are, if its byte images are known to hold symbols
+    time_limit: int | None
+
+
+def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
     """Fill in the keys left null. A written key that cannot take effect gets a warning."""
-    ppo, evaluation = config.ppo, config.eval
-    if ppo.std is not None and not continuous:
-        warn("ppo.std has no effect: the env's actions are discrete.")
-    if ppo.normalize_observations and not normalizable:
-        warn(
-            "ppo.normalize_observations has no effect: Discrete observations are one-hot, and "
-            "byte images are scaled to [0, 1]."
-        )
+    _warn_of_idle_keys(config, facts)
+    ppo, network, evaluation = config.ppo, config.network, config.eval
     if ppo.minibatch_size > config.rollout_size and "minibatch_size" in ppo.model_fields_set:
         warn(
             f"ppo.minibatch_size ({ppo.minibatch_size}) is more than a rollout holds "
             f"(env.num_envs x ppo.rollout_steps), so it is lowered to {config.rollout_size}."
         )
+    gaussian = facts.continuous and ppo.distribution != "beta"
     config = config.replace(
         "ppo",
-        std=(ppo.std or DEFAULT_STD) if continuous else None,
-        normalize_observations=normalizable and ppo.normalize_observations is not False,
+        std=(ppo.std or DEFAULT_STD) if gaussian else None,
+        sde_steps=ppo.sde_steps if gaussian else None,
+        normalize_observations=facts.normalizable and ppo.normalize_observations is not False,
         minibatch_size=min(ppo.minibatch_size, config.rollout_size),
     )
-    if image_size is not None and min(image_size) >= _LEAST_NATURE_SIDE:
-        network, written = config.network, config.network.model_fields_set
-        if "policy" not in written:
-            defaults = {"policy": NATURE_CNN, "shared": network.value is None, "activation": "relu"}
-            config = config.replace(
-                "network", **{k: defaults[k] for k in defaults.keys() - written}
-            )
-    return config.replace(
-        "eval",
-        max_episode_steps=evaluation.max_episode_steps or max(time_limit or 0, LEAST_STEP_CAP),
-    )
+    config = config.replace("ppo", sequence_length=network.memory and _sequence_length(config))
+    pictures = config.env.grayscale or config.env.resize is not None
+    if network.image_symbols is None:
+        config = config.replace("network", image_symbols=0 if pictures else facts.symbols)
+    elif network.image_symbols and pictures:
+        raise ConfigError("symbols cannot be grayed or resized", "network.image_symbols")
+    written = network.model_fields_set
+    if facts.smallest_image_side >= _LEAST_NATURE_SIDE and "policy" not in written:
+        shared = network.value is None and network.policy_keys == network.value_keys
+        defaults = {"policy": NATURE_CNN, "shared": shared, "activation": "relu"}
+        config = config.replace("network", **{k: defaults[k] for k in defaults.keys() - written})
+    cap = evaluation.max_episode_steps or max(facts.time_limit or 0, LEAST_STEP_CAP)
+    return config.replace("eval", max_episode_steps=cap)
+
+
+def _sequence_length(config: Config) -> int:
+    ppo = config.ppo
+    size, length = ppo.minibatch_size, ppo.sequence_length
+    if length is None:
+        length = min(_SEQUENCE_LENGTH, ppo.rollout_steps, size)
+        length = next((n for n in range(length, length // 2, -1) if size % n == 0), length)
+    if length > ppo.rollout_steps:
+        message = f"{length} is more than ppo.rollout_steps ({ppo.rollout_steps})"
+        raise ConfigError(message, "ppo.sequence_length")
+    if size % length:
+        raise ConfigError(
+            f"with memory, a minibatch holds whole sequences, but {size} is not a multiple of "
+            f"ppo.sequence_length ({length})",
+            "ppo.minibatch_size",
+        )
+    return length
+
+
+def _warn_of_idle_keys(config: Config, facts: EnvFacts) -> None:
+    ppo, network = config.ppo, config.network
+    conditions = [
+        (
+            not facts.continuous,
+            "the env's actions are discrete",
+            "ppo",
+            "std distribution sde_steps",
+        ),
+        (facts.continuous and ppo.distribution == "beta", "a Beta learns its spread", "ppo", "std"),
+        (network.memory is None, "network.memory is null", "ppo", "sequence_length"),
+        (network.memory is None, "network.memory is null", "network", "memory_size"),
+        (not ppo.priority_exponent, "ppo.priority_exponent is 0", "ppo", "priority_correction"),
+        (
+            not facts.text,
+            "the observations hold no text",
+            "network",
+            "vocabulary tokens max_tokens",
+        ),
+        (not facts.byte_images, "there is no byte image", "network", "image_symbols"),
+        (
+            not facts.normalizable,
+            "it applies to a Box, except to byte images, which are scaled to [0, 1]",
+            "ppo",
+            "normalize_observations",
+        ),
+    ]
+    for idle, reason, section_name, keys in conditions:
+        section = getattr(config, section_name)
+        for key in keys.split() if idle else []:
+            if (value := getattr(section, key)) and value != type(section).model_fields[
+                key
+            ].default:
+                warn(f"{section_name}.{key} has no effect: {reason}.")

@@ -13,6 +13,9 @@ from ppo.errors import ConfigError, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
+# Keys that name a file, which is looked for beside the config that names it.
+_FILE_KEYS = (("env", "tasks", "embeddings"), ("env", "tasks", "labels"), ("network", "vocabulary"))
+
 
 def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
     """Read and validate a config.
@@ -110,6 +113,8 @@ class _Layers:
                 os.path.abspath(folder / entry) if isinstance(entry, str) else entry
                 for entry in entries
             ]
+        for key in _FILE_KEYS:
+            data = _with_absolute_path(data, key, folder)
         self.add(data, places)
 
     def add_override(self, override: str) -> None:
@@ -138,8 +143,17 @@ class _Layers:
         return config
 
 
+def _with_absolute_path(data: Any, key: tuple[str, ...], folder: Path) -> Any:
+    if not key:
+        is_path = isinstance(data, str | os.PathLike)
+        return os.path.abspath(folder / os.path.expanduser(data)) if is_path else data
+    if not isinstance(data, Mapping) or key[0] not in data:
+        return data
+    return {**data, key[0]: _with_absolute_path(data[key[0]], key[1:], folder)}
+
+
 def _merge(base: Any, new: Any, key: str) -> Any:
-    if new is None and key in ("env", "network", "ppo", "eval", "run", "options"):
+    if new is None and key in ("env", "network", "ppo", "eval", "run", "options", "env.tasks"):
         new = {}  # a heading whose keys are all commented out
     if not isinstance(new, Mapping):
         return new

@@ -1,7 +1,7 @@
 """Every config key, with its type, range and default. docs/config.md explains them."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
@@ -60,6 +60,10 @@ def as_plain_data(value: Any) -> Any:
 
 Arguments = Annotated[dict[str, Any], AfterValidator(as_plain_data)]
 Folder = Annotated[str, BeforeValidator(as_plain_data)]
+File = Folder
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Names = Annotated[list[Name], Field(min_length=1)]
+MaskSource = Literal["auto", "info", "observation", "method", "none"]
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "leaky_relu", "gelu", "silu"]
 
 
@@ -78,6 +82,21 @@ class StuckConfig(Section):
     action: Annotated[Literal["report", "truncate"], AnyCase] = "report"
 
 
+class TasksConfig(Section):
+    embeddings: File | None = None
+    labels: File | None = None
+    width: Count | None = None
+    variable_target: bool = False
+    single_embedding: bool = False
+    held_out: Annotated[Fraction, Field(lt=1)] = 0.0
+
+    @model_validator(mode="after")
+    def _check_embeddings(self) -> Self:
+        if self.embeddings is None and self.model_dump(exclude_defaults=True):
+            raise ConfigError("this key is required when another of env.tasks is set", "embeddings")
+        return self
+
+
 class EnvConfig(Section):
     id: str | None = None
     kwargs: Arguments = {}
@@ -87,6 +106,8 @@ class EnvConfig(Section):
     workers: Count | None = None
     markov_length: Count = 1
     action_repeat: Count = 1
+    action_mask: Annotated[MaskSource, AnyCase] = "auto"
+    tasks: TasksConfig = TasksConfig()
     grayscale: bool = False
     resize: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
     atari: bool = False
@@ -135,11 +156,32 @@ Layer = Annotated[
 Layers = Annotated[list[Layer], AfterValidator(_check_order)]
 
 
+_TOKENS: TypeAdapter[list[str]] = TypeAdapter(list[Name])
+
+
+def _parse_vocabulary(value: Any) -> str | list[str] | None:
+    """A file's name, or tokens in a list or a Vocabulary."""
+    if value is None or isinstance(value, str | os.PathLike):
+        return None if value is None else os.fspath(value)
+    ordered = isinstance(value, Iterable) and not isinstance(value, Mapping | set | frozenset)
+    return _TOKENS.validate_python(list(value) if ordered else value)
+
+
 class NetworkConfig(Section):
     policy: Layers = [64, 64]
     value: Layers | None = None
     shared: bool = False
     activation: Annotated[Activation, AnyCase] = "tanh"
+    memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
+    memory_size: Count = 64
+    policy_keys: Names | None = None
+    value_keys: Names | None = None
+    embedding_size: Count = 32
+    one_hot_limit: Count = 1024
+    image_symbols: Annotated[CountOrZero, Field(le=256)] | None = None
+    vocabulary: Annotated[str | list[str] | None, BeforeValidator(_parse_vocabulary)] = None
+    tokens: Annotated[Literal["words", "characters"], AnyCase] = "words"
+    max_tokens: Count | None = None
 
     @model_validator(mode="after")
     def _check_shared(self) -> Self:
@@ -157,13 +199,18 @@ class PPOConfig(Section):
     rollout_steps: Count = 128
     minibatch_size: Count = 128
     epochs: Count = 10
+    sequence_length: Count | None = None
+    priority_exponent: NonNegative = 0.0
+    priority_correction: Fraction = 1.0
     gamma: Fraction = 0.99
     gae_lambda: Fraction = 0.95
     learning_rate: LearningRateSchedule = ScheduleConfig(initial_value=1e-3)
     value_learning_rate: LearningRateSchedule | None = None
     clip: ClipSchedule = 0.2
     value_clip: Positive | None = None
+    distribution: Annotated[Literal["gaussian", "squashed", "beta"], AnyCase] = "gaussian"
     std: StdSchedule | None = None
+    sde_steps: Count | None = None
     entropy_coef: CoefficientSchedule = 0.0
     value_coef: NonNegative = 0.5
     max_grad_norm: Positive | None = 0.5
@@ -172,6 +219,12 @@ class PPOConfig(Section):
     normalize_observations: bool | None = None
     normalize_rewards: bool = True
     reward_clip: Positive | None = None
+
+    @model_validator(mode="after")
+    def _check_noise(self) -> Self:
+        if self.distribution == "beta" and self.sde_steps is not None:
+            raise ConfigError("needs ppo.distribution: gaussian or squashed", "sde_steps")
+        return self
 
 
 class EvalConfig(Section):

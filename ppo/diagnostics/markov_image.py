@@ -1,6 +1,8 @@
 """A picture of a Markov state."""
 
 import os
+import textwrap
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -48,13 +50,49 @@ def visualize_markov_state(
         image = _film_strip(frames)
     else:
         image = _heat_map(frames.reshape(len(frames), -1).astype(np.float64))
+    present(image, path, show, wait)
+    return image
+
+
+def present(
+    image: Image.Image, path: str | os.PathLike[str] | None, show: bool, wait: bool
+) -> None:
     if path is not None:
         image.save(path)
     if show:
         image.show(title="Markov state")
     if wait:
         input("Press Enter to continue.")
-    return image
+
+
+def draw_inputs(parts: Mapping[str, Any]) -> Image.Image:
+    """The parts of one state below one another. Each is [frame, ...], or a list of texts."""
+    panels = []
+    for name, frames in parts.items():
+        if name:
+            panels.append(_text_panel([name], "gray"))
+        if isinstance(frames, list):
+            panels.append(_text_panel([repr(text) for text in frames], "black"))
+        else:
+            panels.append(visualize_markov_state(frames, frames.shape[1:]))
+    if len(panels) == 1:
+        return panels[0]
+    size = max(each.width for each in panels), sum(each.height + GAP for each in panels)
+    sheet, top = Image.new("RGB", size, "white"), 0
+    for panel in panels:
+        sheet.paste(panel, (0, top))
+        top += panel.height + GAP
+    return sheet
+
+
+def _text_panel(texts: list[str], colour: str) -> Image.Image:
+    font = ImageFont.load_default(14)
+    lines = [line for text in texts for line in textwrap.wrap(text, 80)]
+    width = int(max(map(font.getlength, lines))) + 2 * GAP
+    panel = Image.new("RGB", (width, len(lines) * _LINE_HEIGHT), "white")
+    for number, line in enumerate(lines):
+        ImageDraw.Draw(panel).text((GAP, number * _LINE_HEIGHT), line, fill=colour, font=font)
+    return panel
 
 
 def _guess_frame_shape(array: NDArray[Any]) -> tuple[int, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from ppo import arrays
 from ppo.errors import NonFiniteError
 
 # A mean drop in log-probability that no working update comes near. A network with tanh layers
@@ -56,7 +57,12 @@ def nan_error(
     computed; they are searched first, then `losses`, then `gradient_norm`. `envs` and `steps`
     say where each sample came from.
     """
-    tensors = {name: torch.as_tensor(each).detach().cpu() for name, each in quantities.items()}
+    tensors = {
+        name: torch.as_tensor(part).detach().cpu()
+        for quantity, value in quantities.items()
+        for name, part in arrays.named(value, quantity).items()
+        if not arrays.is_text(part)
+    }
     terms = {name: torch.as_tensor(term).item() for name, term in (losses or {}).items()}
     found = _bad_sample(tensors) or _divergence(tensors) or _bad_total(terms, float(gradient_norm))
     if found is None:

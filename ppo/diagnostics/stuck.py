@@ -44,7 +44,9 @@ class StuckDetector:
 
     def update(self, observations: Array, restarted: Array) -> Array:
         """Take one step's observations, and return which envs became stuck on this very step."""
-        same = simulation_is_stuck((self._previous, observations), batched=True) & ~restarted
+        same, before = ~restarted, arrays.named(self._previous)
+        for name, part in arrays.named(observations).items():
+            same = same & simulation_is_stuck((before[name], part), batched=True)
         self._previous = observations
         self._unchanged = (self._unchanged + 1) * same
         return self._unchanged == self.patience

@@ -23,6 +23,9 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
         "size_asserts": False,  # the arguments never change
         "compile_threads": 1,  # a pool of compiler processes takes longer to start than it saves
     }
+    # Spelled out, an embedding's gradient is summed by threads in no fixed order.
+    spelled_out = dict(compile_fx.select_decomp_table())  # type: ignore[attr-defined]
+    spelled_out.pop(torch.ops.aten.embedding_dense_backward.default, None)
     kernels: list[Any] = []
 
     def compile_kernels(*args: Any, **kwargs: Any) -> Any:
@@ -36,7 +39,7 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
         functorch_config.patch(enable_autograd_cache=False),
     ):
         wrapped: Any = compile_fx.compile_fx(
-            _with_adam_spelled_out(graph), [*inputs], compile_kernels, options
+            _with_adam_spelled_out(graph), [*inputs], compile_kernels, options, spelled_out
         )
         if len(kernels) == 1 and _wrappers_do_nothing(wrapped, kernels[0], inputs):
             bare = kernels[0].current_callable

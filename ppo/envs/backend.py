@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, Tuple
 
 from ppo.arrays import Array, copy, is_tensor, to_numpy
 from ppo.config.schema import Config
+from ppo.envs.masking import MaskReader
 from ppo.errors import PPOError
-from ppo.spaces.batching import as_batch
-from ppo.spaces.kinds import Space
+from ppo.spaces.kinds import Space, portable
+from ppo.spaces.layout import Layout
 
 SUCCESS_KEYS = ("is_success", "success")
 LIVES_KEY = "lives"
@@ -58,16 +59,29 @@ class Step:
 
 
 class Backend(ABC):
+    """Observations and actions are packed, as a `Layout` does it."""
+
     name: str
     reason = "set by env.backend"
     env_name: str
-    num_envs: int
-    observation_space: Space  # of one env
-    action_space: Space
     time_limit: int | None = None
     idles = False  # see Step
     parallel = False  # whether a step keeps several CPUs busy
     device: Any = None  # where its tensors are, if it takes and returns tensors
+    # [env, entry]: the legal actions for the latest observations. The next call overwrites them.
+    masks: Array | None = None
+
+    def __init__(
+        self, num_envs: int, observation_space: Space, action_space: Space, config: Config
+    ) -> None:
+        """The spaces are those of one env."""
+        self.num_envs = num_envs
+        self.observation_space, self.action_space = portable(observation_space), action_space
+        self.observation_layout = Layout(self.observation_space)
+        self.action_layout = Layout(action_space)
+        self.observation_layout.check_supported("observation")
+        self.action_layout.check_supported("action")
+        self.mask_reader = MaskReader(config.env.action_mask, action_space)
 
     @abstractmethod
     def reset(self, seed: int) -> Array:
@@ -84,24 +98,24 @@ class Backend(ABC):
     def close(self) -> None: ...
 
     def _batch(self, observations: Any, count: int) -> Array:
-        """A checked array of `count` observations."""
-        if isinstance(observations, list):
-            with suppress(ValueError):  # ragged, which the full check below explains
-                observations = (
-                    observations if is_tensor(observations[0]) else np.array(observations)
-                )
+        """`count` observations as checked, packed arrays."""
         space = self.observation_space
-        if (
-            type(observations) is np.ndarray
-            and observations.dtype == space.dtype
-            and observations.shape == (count, *(space.shape or ()))
-            and isinstance(space, Box)
-        ):
-            return observations
+        if isinstance(space, Box):
+            if isinstance(observations, list) and not is_tensor(observations[0]):
+                with suppress(ValueError):  # ragged, which the full check below explains
+                    observations = np.array(observations)
+            if (
+                type(observations) is np.ndarray
+                and observations.dtype == space.dtype
+                and observations.shape == (count, *space.shape)
+            ):
+                return observations
         try:
-            batch, single = as_batch(observations, self.observation_space, "the observation batch")
+            if isinstance(observations, list) and isinstance(space, Tuple):
+                observations = _by_part(observations, len(space))
+            batch, single = self.observation_layout.batch(observations, "the observation batch")
             if single or len(batch) != count:
-                raise ValueError(f"{count} observations have shape {np.shape(observations)} in all")
+                raise ValueError(f"{count} observations together have the shape of {len(batch)}")
         except ValueError as error:
             raise PPOError(
                 f"The env's observations do not fit its observation_space "
@@ -123,6 +137,14 @@ class Backend(ABC):
     def _after_end(self, envs: Array) -> Array:
         """The first observations of the episodes that follow those just ended."""
         return self.restart(envs)
+
+
+def _by_part(observations: list[Any], parts: int) -> Any:
+    """A list of tuples as a tuple of lists, so that it cannot be mistaken for one observation."""
+    for each in observations:
+        if not hasattr(each, "__len__") or len(each) != parts:
+            raise ValueError(f"an observation should have {parts} parts, but is {each!r:.80}")
+    return tuple(map(list, zip(*observations, strict=True)))
 
 
 def not_a_number(key: str, value: Any) -> PPOError:

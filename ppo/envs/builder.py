@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property, partial
 from typing import Any
 
 import gymnasium as gym
@@ -11,6 +12,7 @@ from gymnasium.vector import VectorEnv
 from ppo.config.schema import Config
 from ppo.envs import atari
 from ppo.envs.registry import Env, construct, find_env, find_wrappers, require
+from ppo.envs.tasks import Tasks
 from ppo.envs.wrappers import ActionRepeat
 from ppo.errors import ConfigError
 
@@ -20,13 +22,14 @@ EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, 
 class EnvBuilder:
     """Each call builds an env. A function that gives a whole vector env is passed through."""
 
-    def __init__(self, config: Config, source: Any = None) -> None:
+    def __init__(self, config: Config, source: Any = None, evaluating: bool = False) -> None:
         if source is not None and not callable(source):
             raise ConfigError(
                 f"env= takes a function that builds a new env, or a VectorEnv, not a "
                 f"{type(source).__name__}. For example: env=lambda: gym.make('CartPole-v1')"
             )
         self.config = config
+        self._evaluating = evaluating
         self._source = source or find_env(config)
         self.spec = self._source if isinstance(self._source, EnvSpec) else None
         self._wrappers = find_wrappers(config)
@@ -39,12 +42,21 @@ class EnvBuilder:
             require("cv2", "atari", "Atari preprocessing", "env.atari")
             self._kwargs = self._kwargs | {"frameskip": 1}
 
-    def __call__(self) -> Any:
+    @cached_property
+    def tasks(self) -> Tasks | None:
+        return Tasks(self.config, self._evaluating) if self.config.env.tasks.embeddings else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker maps the tasks' files for itself."""
+        return {name: value for name, value in vars(self).items() if name != "tasks"}
+
+    def __call__(self, index: int = 0) -> Any:
         key = "env.kwargs" if self.config.env.kwargs else "env.id"
+        given = {} if self.tasks is None else self.tasks.arguments(index)
         if isinstance(self._source, EnvSpec):
-            env = construct(gym.make, key, self._kwargs, self._source)
+            env = construct(partial(gym.make, **given), key, self._kwargs, self._source)
         else:
-            env = construct(self._source, key, self._kwargs)
+            env = construct(partial(self._source, **given), key, self._kwargs)
         if isinstance(env, VectorEnv):
             return env
         if not isinstance(env, gym.Env):
@@ -58,4 +70,4 @@ class EnvBuilder:
                 env = construct(wrapper, f"env.wrappers.{index}.kwargs", kwargs, env)
             on_failure.pop_all()
         repeat = self.config.env.action_repeat
-        return ActionRepeat(env, repeat) if repeat > 1 else env
+        return ActionRepeat(env, repeat, self.config.env.action_mask) if repeat > 1 else env

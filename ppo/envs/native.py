@@ -1,6 +1,5 @@
 """An env's own vector implementation, such as Gymnasium's CartPole and ALE's."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +11,7 @@ from ppo.arrays import Array
 from ppo.config.schema import Config
 from ppo.cpus import worker_count
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, SCREEN_SIZE, is_atari
-from ppo.envs.backend import Backend, Step, watched_keys
+from ppo.envs.backend import Backend, Step
 from ppo.envs.registry import construct
 from ppo.envs.vector import VectorBackend
 
@@ -28,8 +27,8 @@ def native_obstacle(spec: EnvSpec | None, config: Config, *, trusted_only: bool)
     """
     if spec is None or spec.vector_entry_point is None:
         return "the env has no vector implementation"
-    if config.env.wrappers or config.env.action_repeat > 1:
-        return "a vector implementation takes no env.wrappers or env.action_repeat"
+    if config.env.wrappers or config.env.action_repeat > 1 or config.env.tasks.embeddings:
+        return "a vector implementation takes no env.wrappers or env.action_repeat, nor env.tasks"
     if is_atari(spec) and not config.env.atari:
         return "ALE's vector env always preprocesses, so it needs env.atari=true"
     known = _ATARI_KEYS if is_atari(spec) else None
@@ -58,7 +57,7 @@ def open_native(spec: EnvSpec, config: Config, count: int) -> VectorBackend:
             "num_threads": worker_count(config.env.workers, count),
         }
     envs = construct(gym.make_vec, "env.kwargs", kwargs, spec.id, count, "vector_entry_point")
-    backend = kind(envs, watched_keys(config), owned=True)
+    backend = kind(envs, config, owned=True)
     backend.name, backend.reason = "native", Backend.reason
     backend.time_limit = kwargs.get("max_episode_steps", backend.time_limit)
     return backend
@@ -87,10 +86,12 @@ class _CartPole(VectorBackend):
 class _Atari(VectorBackend):
     """Drops the axis of ALE's own stack of one frame."""
 
-    def __init__(self, envs: Any, info_keys: Sequence[str], owned: bool) -> None:
-        super().__init__(envs, info_keys, owned)
-        self.observation_space = gym.spaces.Box(0, 255, (SCREEN_SIZE, SCREEN_SIZE), np.uint8)
+    def __init__(self, envs: Any, config: Config, owned: bool) -> None:
+        super().__init__(envs, config, owned)
         self.can_restart = self.parallel = True
+
+    def _observation_space_of(self, envs: Any) -> gym.spaces.Box:
+        return gym.spaces.Box(0, 255, (SCREEN_SIZE, SCREEN_SIZE), np.uint8)
 
     def _copy(self, observations: Any, count: int) -> Array:
         return super()._copy(observations[:, 0], count)

@@ -1,12 +1,12 @@
 """From a config, and perhaps an env passed from Python, to the backend that suits them."""
 
 from contextlib import ExitStack, closing, nullcontext
-from typing import Any
+from typing import Any, cast
 
 from gymnasium.vector import VectorEnv
 
 from ppo.config.schema import Config
-from ppo.envs.backend import Backend, watched_keys
+from ppo.envs.backend import Backend
 from ppo.envs.builder import EnvBuilder, EnvSource
 from ppo.envs.native import native_obstacle, open_native
 from ppo.envs.pool import PoolBackend
@@ -16,32 +16,36 @@ from ppo.envs.sync import SyncBackend
 from ppo.envs.timing import judge_workers, workers_obstacle
 from ppo.envs.vector import VectorBackend
 from ppo.errors import ConfigError, PPOError
-from ppo.spaces.kinds import check_supported
 
 
 def open_envs(
-    config: Config, count: int, source: EnvSource | None = None, backend: str | None = None
+    config: Config, count: int, source: EnvSource | None = None, evaluating: bool = False
 ) -> Backend:
-    """`count` envs, or a vector env's own number.
+    """About `count` envs: a vector env has its own number, and tasks are evaluated evenly.
 
-    `source` stands in for `env.id`, and `backend` for `env.backend`.
+    `source` stands in for `env.id`.
     """
     with silence() if config.env.quiet else nullcontext(), ExitStack() as on_failure:
-        envs = _open(config, count, source, backend or config.env.backend)
+        envs = _open(config, count, source, evaluating)
         on_failure.callback(envs.close)
-        check_supported(envs.observation_space, envs.action_space)
         if isinstance(envs, VectorBackend):
             _check_vector_keys(envs, config)
         on_failure.pop_all()
-    return QuietBackend(envs) if config.env.quiet else envs
+    return cast(Backend, QuietBackend(envs)) if config.env.quiet else envs
 
 
-def _open(config: Config, count: int, source: EnvSource | None, backend: str) -> Backend:
+def _open(config: Config, count: int, source: EnvSource | None, evaluating: bool) -> Backend:
     if isinstance(source, VectorEnv):
         if config.env.kwargs:
             raise ConfigError("has no effect on a vector env that is already built", "env.kwargs")
-        return VectorBackend(source, watched_keys(config), owned=False)
-    builder = EnvBuilder(config, source)
+        if config.env.tasks.embeddings:
+            raise ConfigError("has no effect on a vector env that is already built", "env.tasks")
+        return VectorBackend(source, config, owned=False)
+    builder, backend = EnvBuilder(config, source, evaluating), config.env.backend
+    if builder.tasks is not None:
+        count = builder.tasks.env_count(count)
+    if evaluating and backend != "process":
+        backend = "sync"  # the plain Gymnasium env, whichever implementation trained the policy
     if backend == "auto":
         return _open_fastest(builder, count, from_python=source is not None)
     if backend == "sync":
@@ -73,7 +77,7 @@ def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend
     reason = workers_obstacle(config, count, from_python)
     if reason is None:
         if isinstance(trial := builder(), VectorEnv):
-            return VectorBackend(trial, watched_keys(config), owned=True)
+            return VectorBackend(trial, config, owned=True)
         with closing(trial):
             worthwhile, reason = judge_workers(trial, config, count)
         if worthwhile:
@@ -91,14 +95,14 @@ def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend
 
 
 def _open_here(builder: EnvBuilder, count: int) -> Backend:
-    keys = watched_keys(builder.config)
+    config = builder.config
     with ExitStack() as on_failure:
         built: list[Any] = []
         while len(built) < count and not (built and isinstance(built[0], VectorEnv)):
-            built.append(builder())
+            built.append(builder(len(built)))
             on_failure.callback(built[-1].close)
         is_vector = isinstance(built[0], VectorEnv)
-        envs = VectorBackend(built[0], keys, owned=True) if is_vector else SyncBackend(built, keys)
+        envs = VectorBackend(built[0], config, True) if is_vector else SyncBackend(built, config)
         on_failure.pop_all()
     return envs
 
@@ -109,6 +113,7 @@ def _check_vector_keys(envs: VectorBackend, config: Config) -> None:
         "env.wrappers": bool(config.env.wrappers),
         "env.action_repeat": config.env.action_repeat > 1,
         "env.stuck.action": config.env.stuck.action == "truncate" and not envs.can_restart,
+        "env.tasks": bool(config.env.tasks.embeddings) and not config.env.tasks.variable_target,
         "env.backend": config.env.backend not in ("auto", "native"),
     }
     for key, needed in needs_single_envs.items():

@@ -29,8 +29,12 @@ class PoolBackend(Backend):
     def __init__(self, spec: EnvSpec, model: Env, config: Config, count: int) -> None:
         require("envpool", "envpool", "this backend", "env.backend")
         self._envpool = importlib.import_module("envpool")
-        self.num_envs, self.env_name = count, spec.id
-        self.observation_space, self.action_space = model.observation_space, model.action_space
+        super().__init__(count, model.observation_space, model.action_space, config)
+        self.env_name = spec.id
+        self.mask_reader.settle(model, *model.reset(seed=0))
+        if self.observation_layout.nested or self.action_layout.nested or self.mask_reader.active:
+            message = "envpool has neither Gymnasium's nested spaces nor its action masks"
+            raise ConfigError(message, "env.backend")
         self.time_limit = model.spec.max_episode_steps if model.spec else None
         self._info_keys = watched_keys(config)
         self._task = spec.id.removeprefix("ALE/")

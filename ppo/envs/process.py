@@ -9,20 +9,19 @@ import types
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from multiprocessing.shared_memory import SharedMemory
 from typing import Any
 
 import cloudpickle
 import gymnasium as gym
 import numpy as np
 
-from ppo.arrays import Array
+from ppo.arrays import Array, copy
 from ppo.cpus import worker_count
 from ppo.envs import worker
 from ppo.envs.backend import Backend, Step, watched_keys
 from ppo.envs.builder import EnvBuilder
+from ppo.envs.shared_arrays import SharedArrays
 from ppo.errors import ConfigError, PPOError
-from ppo.spaces.kinds import check_supported
 
 _SECONDS_TO_EXIT = 3.0
 
@@ -34,43 +33,43 @@ class ProcessBackend(Backend):
     parallel = True
 
     def __init__(self, builder: EnvBuilder, count: int) -> None:
-        self.num_envs = count
         self._keys = watched_keys(builder.config)
         self._workers: list[tuple[Any, Any, slice]] = []  # process, connection, its envs
         self._stop = weakref.finalize(self, _stop_workers, self._workers)
         try:
-            self._start(builder, worker_count(builder.config.env.workers, count))
+            self._start(builder, count)
         except BaseException:
             self.close()
             raise
 
     def reset(self, seed: int) -> Array:
         self._ask(pickle.dumps(seed))
-        return self._shared["fresh"].copy()
+        return copy(self._shared.fresh)
 
     def step(self, actions: Array) -> Step:
         shared = self._shared
-        shared["actions"][:] = actions
+        shared.actions[:] = actions
         self._ask(worker.STEP)
-        outcomes, rewards = shared["outcomes"].copy(), shared["rewards"].copy()
-        terminated, truncated = shared["terminated"].copy(), shared["truncated"].copy()
-        reported = np.flatnonzero(~np.isnan(shared["info"]).all(axis=0)).tolist()
-        info = {self._keys[column]: shared["info"][:, column].copy() for column in reported}
+        outcomes, rewards = copy(shared.outcomes), shared.rewards.copy()
+        terminated, truncated = shared.terminated.copy(), shared.truncated.copy()
+        reported = np.flatnonzero(~np.isnan(shared.info).all(axis=0)).tolist()
+        info = {self._keys[column]: shared.info[:, column].copy() for column in reported}
         return self._step_with_resets(outcomes, rewards, terminated, truncated, info)
 
     def restart(self, envs: Array) -> Array:
         self._ask(pickle.dumps(envs))
-        return self._shared["fresh"][envs]
+        return self._shared.fresh[envs]
 
     def close(self) -> None:
         self._stop()
 
     def _after_end(self, envs: Array) -> Array:
-        return self._shared["fresh"][envs]  # the workers reset them within the step
+        return self._shared.fresh[envs]  # the workers reset them within the step
 
-    def _start(self, builder: EnvBuilder, workers: int) -> None:
+    def _start(self, builder: EnvBuilder, count: int) -> None:
         context, payload = multiprocessing.get_context("spawn"), _payload(builder)
-        bounds = [self.num_envs * index // workers for index in range(workers + 1)]
+        workers = worker_count(builder.config.env.workers, count)
+        bounds = [count * index // workers for index in range(workers + 1)]
         for own in itertools.starmap(slice, itertools.pairwise(bounds)):
             ours, theirs = context.Pipe()
             process = context.Process(target=worker.serve, args=(theirs, payload, own), daemon=True)
@@ -79,31 +78,12 @@ class ProcessBackend(Backend):
             theirs.close()
             self._workers.append((process, ours, own))
         first, *others = self._replies()
-        self.observation_space, self.action_space, self.time_limit, self.env_name = first
+        observation_space, action_space, self.time_limit, self.env_name = first
         if any(other[:2] != first[:2] for other in others):
             raise ConfigError("the envs of different workers have different spaces")
-        check_supported(self.observation_space, self.action_space)
-
-        count = self.num_envs
-        observations = (
-            (count, *(self.observation_space.shape or ())),
-            self.observation_space.dtype,
-        )
-        layout: worker.Layout = {
-            "actions": ((count, *(self.action_space.shape or ())), self.action_space.dtype),
-            "outcomes": observations,
-            "fresh": observations,  # after a reset
-            "rewards": ((count,), np.float64),
-            "terminated": ((count,), np.bool_),
-            "truncated": ((count,), np.bool_),
-            "info": ((count, len(self._keys)), np.float64),
-        }
-        self._memory = SharedMemory(create=True, size=worker.layout_size(layout))
-        try:
-            self._shared = worker.shared_arrays(self._memory, layout)
-            self._ask(pickle.dumps((self._memory.name, layout)))
-        finally:
-            self._memory.unlink()  # the memory lives while it is mapped, so no crash can leak it
+        super().__init__(count, observation_space, action_space, builder.config)
+        with SharedArrays(self, count, len(self._keys), slice(None)) as self._shared:
+            self._ask(pickle.dumps((self._shared.name, count)))
 
     def _ask(self, message: bytes) -> None:
         if not self._stop.alive:
@@ -111,7 +91,11 @@ class ProcessBackend(Backend):
         for _, connection, _ in self._workers:
             with suppress(ConnectionError):  # the missing reply will report it
                 connection.send_bytes(message)
-        self._replies()
+        for news, (*_, own) in zip(self._replies(), self._workers, strict=True):
+            if news is not None:
+                texts, self.mask_reader = news[0], news[1] or self.mask_reader
+                self._shared.take_texts(own, texts)
+                self.masks = self._shared.masks if self.mask_reader.active else None
 
     def _replies(self) -> list[Any]:
         replies = []
@@ -124,10 +108,9 @@ class ProcessBackend(Backend):
                     f"The worker of envs {own.start} to {own.stop - 1} died with exit code "
                     f"{process.exitcode}."
                 ) from None
-            if message != worker.DONE:
-                replies.append(pickle.loads(message))
-                if isinstance(replies[-1], PPOError):
-                    raise replies[-1]
+            replies.append(None if message == worker.DONE else pickle.loads(message))
+            if isinstance(replies[-1], PPOError):
+                raise replies[-1]
         return replies
 
 

@@ -1,14 +1,14 @@
 """Silencing an env that prints, from Python or from C."""
 
 import ctypes
+import inspect
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
-from typing import TextIO
+from typing import Any, TextIO
 
-from ppo.arrays import Array
-from ppo.envs.backend import Backend, Step
+from ppo.envs.backend import Backend
 
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
@@ -48,28 +48,12 @@ def silence() -> Iterator[None]:
         yield
 
 
-class QuietBackend(Backend):
+class QuietBackend:
     """Another backend, with nothing that its envs print getting through."""
 
     def __init__(self, inner: Backend) -> None:
         self._inner = inner
-        self.name, self.reason, self.env_name = inner.name, inner.reason, inner.env_name
-        self.idles, self.parallel, self.device = inner.idles, inner.parallel, inner.device
-        self.num_envs, self.time_limit = inner.num_envs, inner.time_limit
-        self.observation_space, self.action_space = inner.observation_space, inner.action_space
 
-    @silence()
-    def reset(self, seed: int) -> Array:
-        return self._inner.reset(seed)
-
-    @silence()
-    def step(self, actions: Array) -> Step:
-        return self._inner.step(actions)
-
-    @silence()
-    def restart(self, envs: Array) -> Array:
-        return self._inner.restart(envs)
-
-    @silence()
-    def close(self) -> None:
-        self._inner.close()
+    def __getattr__(self, name: str) -> Any:
+        found = getattr(self._inner, name)
+        return silence()(found) if inspect.ismethod(found) else found

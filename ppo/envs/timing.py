@@ -9,8 +9,10 @@ import torch
 
 from ppo.config.schema import Config
 from ppo.cpus import worker_count
+from ppo.envs.masking import MaskReader
 from ppo.envs.registry import Env
 from ppo.seeding import isolated_randomness
+from ppo.spaces.masks import RandomActions
 
 _ROUND_TRIP = 150e-6  # seconds that one step of all envs spends on messages and waking workers
 _START_UP = 3.0
@@ -34,14 +36,18 @@ def judge_workers(env: Env, config: Config, count: int) -> tuple[bool, str]:
     seconds: list[float] = []
     with isolated_randomness(0):
         try:
-            env.action_space.seed(0)
-            env.reset(seed=0)
+            masks = MaskReader(config.env.action_mask, env.action_space)
+            random_actions = RandomActions(env.action_space, 0)
+            observation, info = env.reset(seed=0)
+            masks.settle(env, observation, info)
             while len(seconds) < _TRIAL_STEPS and sum(seconds) < _TRIAL_SECONDS:
-                action, began = env.action_space.sample(), time.perf_counter()
-                _, _, terminated, truncated, _ = env.step(action)
+                legal = masks.read(env, observation, info, "env 0")[None] if masks.active else None
+                (action,) = masks.format.layout.members(random_actions(1, legal))
+                began = time.perf_counter()
+                observation, _, terminated, truncated, info = env.step(action)
                 seconds.append(time.perf_counter() - began)
                 if terminated or truncated:
-                    env.reset()
+                    observation, info = env.reset()
         except Exception as error:  # the run will meet it again, and report it in full
             return False, f"a trial step raised {type(error).__name__}"
         after_trial = _draw()

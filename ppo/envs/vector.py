@@ -8,9 +8,12 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.envs.backend import Backend, Step, not_a_number
+from ppo.config.schema import Config
+from ppo.envs.backend import Backend, Step, not_a_number, watched_keys
 from ppo.envs.wrappers import CopyObservation
 from ppo.errors import ConfigError, PPOError, warn
+from ppo.spaces.kinds import Space
+from ppo.spaces.masks import MASK_KEY
 
 
 class VectorBackend(Backend):
@@ -18,14 +21,13 @@ class VectorBackend(Backend):
 
     name = "vector"
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], info_keys: Sequence[str], owned: bool):
+    def __init__(self, envs: VectorEnv[Any, Any, Any], config: Config, owned: bool) -> None:
+        spaces = self._observation_space_of(envs), envs.single_action_space
+        super().__init__(envs.num_envs, *spaces, config)
         self.envs = envs
-        self.num_envs = envs.num_envs
-        self.observation_space = envs.single_observation_space
-        self.action_space = envs.single_action_space
         self.time_limit = envs.spec.max_episode_steps if envs.spec else None
         self.env_name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
-        self.info_keys = info_keys
+        self.info_keys = watched_keys(config)
         self.mode = self._autoreset_mode()
         self.idles = self.mode is AutoresetMode.NEXT_STEP
         self.reason = f"the given {type(envs).__name__}, autoreset mode {self.mode.value}"
@@ -47,23 +49,37 @@ class VectorBackend(Backend):
             ]
         # Only a reset shows whether a vector env works on tensors.
         if type(envs) not in (SyncVectorEnv, AsyncVectorEnv):
-            observations = envs.reset(seed=0)[0]
-            self.device = observations.device if arrays.is_tensor(observations) else None
+            parts = arrays.named(self._copy(envs.reset(seed=0)[0], self.num_envs)).values()
+            devices = {part.device if arrays.is_tensor(part) else None for part in parts}
+            if len(devices) > 1:
+                raise ConfigError(
+                    "the parts of a vector env's observation must all be tensors on one device, or "
+                    "all be NumPy arrays and text"
+                )
+            (self.device,) = devices
 
     def reset(self, seed: int) -> Array:
-        self._latest = self._copy(self.envs.reset(seed=seed)[0], self.num_envs)
+        result, infos = self.envs.reset(seed=seed)
+        self._latest = self._copy(result, self.num_envs)
         self._idle = arrays.per_env(self._latest, False)
+        self.mask_reader.settle(self.envs, result, infos)
+        self._read_masks(result, infos, ~self._idle)
         return self._latest
 
     def step(self, actions: Array) -> Step:
         if self.device is not None:
             actions = self._as_tensor(actions)
-        result, rewards, terminated, truncated, infos = self.envs.step(actions)
+        result, rewards, terminated, truncated, infos = self.envs.step(
+            self.action_layout.nested_batch(actions)
+        )
         observations = self._copy(result, self.num_envs)
         rewards = arrays.convert(rewards, observations, float).reshape(self.num_envs)
         terminated = arrays.convert(terminated, observations, bool)
         truncated = arrays.convert(truncated, observations, bool)
         info = read_infos(infos, self.info_keys, ~self._idle, {})
+        self.mask_reader.refuse_late_mask(infos)
+        reset_already = self.mode is AutoresetMode.SAME_STEP
+        self._read_masks(result, infos, ~(terminated | truncated) | reset_already)
         if self.mode is AutoresetMode.DISABLED:
             return self._step_with_resets(observations, rewards, terminated, truncated, info)
         step = Step(observations, rewards, terminated, truncated, observations, self._idle, info)
@@ -82,7 +98,8 @@ class VectorBackend(Backend):
         return step
 
     def restart(self, envs: Array) -> Array:
-        observations = self.envs.reset(options={"reset_mask": arrays.copy(envs)})[0]
+        observations, infos = self.envs.reset(options={"reset_mask": arrays.copy(envs)})
+        self._read_masks(observations, infos, envs)
         return self._copy(observations, self.num_envs)[envs]
 
     def close(self) -> None:
@@ -102,8 +119,25 @@ class VectorBackend(Backend):
             )
         return AutoresetMode(mode)
 
+    def _observation_space_of(self, envs: VectorEnv[Any, Any, Any]) -> Space:
+        return envs.single_observation_space
+
+    def _read_masks(self, observations: Any, infos: Mapping[str, Any], envs: Array) -> None:
+        """Renew the masks of `envs`, which are about to act."""
+        reader = self.mask_reader
+        if not reader.active or not envs.any():
+            return
+        if reader.source == "info" and f"_{MASK_KEY}" in infos:
+            reported = arrays.convert(infos[f"_{MASK_KEY}"], envs, bool)
+            if (silent := envs & ~reported).any():
+                raise reader.missing(f"env {silent.tolist().index(True)}")
+        rows = reader.read(self.envs, observations, infos, "the vector env", self.num_envs)
+        rows = arrays.convert(rows, envs, bool)
+        before = rows if self.masks is None else self.masks
+        self.masks = arrays.namespace(envs).where(envs[:, None], rows, before)
+
     def _as_tensor(self, array: Array) -> Array:
-        return arrays.namespace(self._latest).as_tensor(array, device=self.device)
+        return arrays.to_device(array, self.device)
 
     def _copy(self, observations: Any, count: int) -> Array:
         return arrays.copy(self._batch(observations, count))
@@ -115,23 +149,29 @@ class VectorBackend(Backend):
                 "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
             )
         final = infos["final_obs"]
-        if arrays.is_tensor(final) or (isinstance(final, np.ndarray) and final.dtype != object):
-            final = final[ended]
-        else:
+        if self.observation_layout.nested and isinstance(final, Mapping | tuple):
+            batch = self._copy(final, self.num_envs)[ended]
+        elif isinstance(final, list | tuple) or arrays.is_text(final):  # objects, one for each env
             final = [each for each, over in zip(final, ended.tolist(), strict=True) if over]
-        batch = self._copy(final, len(final))
+            batch = self._copy(final, len(final))
+        else:
+            batch = self._copy(final[ended], int(ended.sum()))
         return batch if self.device is None else self._as_tensor(batch)
 
     def _check_final_observations(self, step: Step) -> None:
-        if self._distrust_final and step.outcomes.ndim > 1 and (cut := step.truncated).any():
+        if self._distrust_final and (cut := step.truncated).any():
             self._distrust_final = False
-            final = step.outcomes[cut]
-            if (final == step.observations[cut]).all() and (final != self._latest[cut]).any():
+            compared = step.outcomes[cut], step.observations[cut], self._latest[cut]
+            if any(arrays.named(arrays.each(_looks_overwritten, *compared)).values()):
                 warn(
                     "info['final_obs'] equals the next episode's first observation. If the env "
                     "reuses one array, the reset has overwritten it and truncated episodes "
                     "bootstrap from the wrong state: return a copy, or use next-step autoreset."
                 )
+
+
+def _looks_overwritten(final: Array, following: Array, before: Array) -> bool:
+    return bool(final.ndim > 1 and (final == following).all() and (final != before).any())
 
 
 def read_infos(

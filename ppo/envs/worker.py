@@ -1,43 +1,24 @@
 """The worker's side of the process backend. Nothing here imports torch."""
 
-import math
 import pickle
 import signal
 import traceback
 import warnings
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
-from multiprocessing.shared_memory import SharedMemory
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from numpy.typing import NDArray
 
+from ppo.arrays import copy
 from ppo.envs.backend import watched_keys
 from ppo.envs.quiet import silence
+from ppo.envs.shared_arrays import SharedArrays
 from ppo.envs.sync import SyncBackend
 from ppo.errors import ConfigError, PPOError
 from ppo.seeding import seed_loaded_libraries
 
-Layout = dict[str, tuple[tuple[int, ...], Any]]  # name -> shape and dtype
 STEP = DONE = b""  # the common messages are empty; all others are pickled
-
-
-def layout_size(layout: Layout) -> int:
-    return sum(_padded_size(*entry) for entry in layout.values())
-
-
-def shared_arrays(memory: SharedMemory, layout: Layout) -> dict[str, NDArray[Any]]:
-    arrays, offset = {}, 0
-    for name, (shape, dtype) in layout.items():
-        arrays[name] = np.ndarray(shape, dtype, memory.buf, offset)
-        offset += _padded_size(shape, dtype)
-    return arrays
-
-
-def _padded_size(shape: tuple[int, ...], dtype: Any) -> int:
-    return -(-math.prod(shape) * int(np.dtype(dtype).itemsize) // 64) * 64
 
 
 def serve(connection: Connection, payload: bytes, own: slice) -> None:
@@ -78,31 +59,34 @@ def _serve(connection: Connection, payload: bytes, own: slice, cleanup: ExitStac
     builder = pickle.loads(pickled_builder)
     seed_loaded_libraries(builder.config.run.seed + own.start)
     built = []
-    for _ in range(own.start, own.stop):
-        built.append(builder())
+    for index in range(own.start, own.stop):
+        built.append(builder(index))
         cleanup.callback(built[-1].close)
         if not isinstance(built[-1], gym.Env):
             raise ConfigError("needs single envs, but the env is a vector env", "env.backend")
     keys = watched_keys(builder.config)
-    envs = SyncBackend(built, keys)
+    envs = SyncBackend(built, builder.config, own.start)
     connection.send((envs.observation_space, envs.action_space, envs.time_limit, envs.env_name))
 
-    name, layout = pickle.loads(_receive(connection))
-    memory = SharedMemory(name)
-    shared = {name: array[own] for name, array in shared_arrays(memory, layout).items()}
+    name, count = pickle.loads(_receive(connection))
+    shared = SharedArrays(envs, count, len(keys), own, name)
+    connection.send_bytes(DONE)
     while True:
-        connection.send_bytes(DONE)
-        message = _receive(connection)
+        message, mask_reader = _receive(connection), None
         if message == STEP:
-            step = envs.step(shared["actions"].copy())
+            step = envs.step(copy(shared.actions))
             for name in "outcomes", "rewards", "terminated", "truncated":
-                shared[name][:] = getattr(step, name)
+                getattr(shared, name)[:] = getattr(step, name)
             if step.observations is not step.outcomes:
-                shared["fresh"][step.ended] = step.observations[step.ended]
+                shared.fresh[step.ended] = step.observations[step.ended]
             for column, key in enumerate(keys):
-                shared["info"][:, column] = step.info.get(key, np.nan)
+                shared.info[:, column] = step.info.get(key, np.nan)
         elif isinstance(argument := pickle.loads(message), int):  # a seed: reset all
             seed_loaded_libraries(argument + own.start)
-            shared["fresh"][:] = envs.reset(argument + own.start)
-        elif (mask := argument[own]).any():  # a mask: restart some
-            shared["fresh"][mask] = envs.restart(mask)
+            shared.fresh[:], mask_reader = envs.reset(argument), envs.mask_reader
+        elif (chosen := argument[own]).any():  # a mask: restart some
+            shared.fresh[chosen] = envs.restart(chosen)
+        if envs.masks is not None:
+            shared.masks[:] = envs.masks
+        news = shared.texts(), mask_reader
+        connection.send_bytes(pickle.dumps(news) if any(news) else DONE)

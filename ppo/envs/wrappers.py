@@ -1,30 +1,65 @@
 """Wrappers around one env."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
+from ppo.arrays import snapshot
+from ppo.envs.masking import MaskReader
 from ppo.envs.registry import Env
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
-    """Plays each action `times` times, or until the episode ends, and sums the rewards."""
+    """Plays each action `times` times and sums the rewards.
 
-    def __init__(self, env: Env, times: int) -> None:
+    It stops early when the episode ends, or when a mask makes the action illegal.
+    """
+
+    def __init__(self, env: Env, times: int, mask_setting: str) -> None:
         super().__init__(env)
         self.times = times
+        self._masks = MaskReader(mask_setting, env.action_space)
+
+    def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**arguments)
+        self._masks.settle(self.env, observation, info)
+        return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         total = 0.0
         for _ in range(self.times):
-            observation, reward, terminated, truncated, info = self.env.step(action)
+            observation, reward, terminated, truncated, info = self.env.step(snapshot(action))
             total += np.asarray(reward).item()
-            if terminated or truncated:
+            if terminated or truncated or not self._allows(action, observation, info):
                 break
         return observation, total, terminated, truncated, info
+
+    def _allows(self, action: Any, observation: Any, info: dict[str, Any]) -> bool:
+        masks = self._masks
+        return not masks.active or masks.format.allows(
+            masks.read(self.env, observation, info, "an env"), action
+        )
+
+
+class KeepFeatures(gym.ObservationWrapper[Any, Any, Any]):
+    """Shows only these entries of a vector observation, which makes an env partly observable."""
+
+    def __init__(self, env: Env, indices: Sequence[int]) -> None:
+        super().__init__(env)
+        space, self._indices = env.observation_space, list(indices)
+        if not isinstance(space, gym.spaces.Box) or len(space.shape) != 1:
+            raise ValueError(f"KeepFeatures needs a vector observation, not {space}")
+        if not indices or not set(indices) <= set(range(space.shape[0])):
+            raise ValueError(f"'indices' must be from 0 to {space.shape[0] - 1}, not {indices}")
+        low, high = space.low[self._indices], space.high[self._indices]
+        self.observation_space = gym.spaces.Box(low, high, dtype=np.dtype(space.dtype).type)
+
+    def observation(self, observation: Any) -> Any:
+        return np.asarray(observation)[self._indices]
 
 
 class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
     def observation(self, observation: Any) -> Any:
-        return np.array(observation)
+        return snapshot(observation)

@@ -1,38 +1,109 @@
 """From stored states to the floats that the layers take."""
 
+import itertools
+from collections.abc import Sequence
+
 import torch
-from gymnasium import spaces
 from torch import nn
+from torch.nn import functional
 
-from ppo.spaces.kinds import Space, is_byte_image
+from ppo.arrays import Array
+from ppo.config.schema import Config, ConvLayer
+from ppo.errors import ConfigError
+from ppo.policy.layers import build_layers, dense
+from ppo.spaces.images import image_size
+from ppo.spaces.part_preprocessors import Part, Tokens
+from ppo.spaces.preprocessors import Stacking
+from ppo.spaces.vocabulary import Vocabulary
 
 
-class OneHot(nn.Module):
-    def __init__(self, space: Space) -> None:
+class PartEncoder(nn.Module):
+    """[..., frame, *stored] to [..., *shape], where `shape` begins with the frames."""
+
+    def __init__(self, part: Part, config: Config) -> None:
         super().__init__()
-        assert isinstance(space, spaces.Discrete)
-        self.values = nn.Buffer(torch.arange(int(space.n)) + int(space.start), persistent=False)
+        size, frame_shape = config.network.embedding_size, part.shape
+        self.part = part
+        self.embedding: nn.Module | None = None
+        if isinstance(part, Tokens):
+            self.embedding, frame_shape = Sentence(len(part.vocabulary), part.size, size), (size,)
+        elif part.table_sizes:
+            self.embedding, frame_shape = Tables(part.table_sizes, size), (part.size * size,)
+        self.shape: tuple[int, ...] = (config.env.markov_length, *frame_shape)
 
     def forward(self, states: torch.Tensor) -> torch.Tensor:
-        return (states.unsqueeze(-1) == self.values).float()
+        inputs: torch.Tensor = self.part.encode(states)
+        return inputs if self.embedding is None else self.embedding(inputs)
 
 
-class ScaleBytes(nn.Module):
-    """Images stay bytes until here, which makes a rollout four times smaller."""
+class Tables(nn.Module):
+    """An embedding for each number of a Discrete or MultiDiscrete observation."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, counts: Sequence[int], size: int) -> None:
         super().__init__()
-        assert isinstance(space, spaces.Box)
-        self.scale = 1 / max(int(space.high.max()), 1)
+        self.table = nn.Embedding(sum(counts), size)
+        nn.init.normal_(self.table.weight, std=size**-0.5)  # as long as a one-hot vector
+        offsets = torch.tensor([0, *itertools.accumulate(counts[:-1])])
+        self.offsets = nn.Buffer(offsets, persistent=False)
 
-    def forward(self, states: torch.Tensor) -> torch.Tensor:
-        if states.ndim == 4:  # gray frames become channels: reorder them while they are small
-            states = states.contiguous(memory_format=torch.channels_last)
-        return states.float().mul_(self.scale)
+    def forward(self, indices: torch.Tensor) -> torch.Tensor:
+        vectors: torch.Tensor = self.table(indices + self.offsets)
+        return vectors.flatten(-2)
 
 
-def build_encoder(space: Space) -> tuple[nn.Module, tuple[int, ...]]:
-    """The encoder, and the shape of one encoded frame."""
-    if isinstance(space, spaces.Discrete):
-        return OneHot(space), (int(space.n),)
-    return ScaleBytes(space) if is_byte_image(space) else nn.Identity(), space.shape or ()
+class Sentence(nn.Module):
+    """Reads each token with its place and its two neighbours, and keeps each feature's maximum.
+
+    So word order counts, without the steps in series that a recurrent reader would add.
+    """
+
+    def __init__(self, tokens: int, length: int, size: int) -> None:
+        super().__init__()
+        self.tokens = nn.Embedding(tokens, size)
+        self.places = nn.Parameter(0.1 * torch.randn(length, size))
+        self.phrases = dense(3 * size, size, gain=1.0)
+
+    def forward(self, ids: torch.Tensor) -> torch.Tensor:
+        real = (ids != Vocabulary.PAD).unsqueeze(-1)
+        words = functional.pad((self.tokens(ids) + self.places) * real, (0, 0, 1, 1))
+        phrases = torch.cat([words[..., :-2, :], words[..., 1:-1, :], words[..., 2:, :]], -1)
+        features: torch.Tensor = self.phrases(phrases).relu() * real
+        return features.amax(-2)
+
+
+class NestedEncoder(nn.Module):
+    """The named parts, each through its own encoder, side by side as one frame.
+
+    Every image has its own copy of the conv layers.
+    """
+
+    def __init__(self, parts: dict[str, Part], convs: Sequence[ConvLayer], config: Config) -> None:
+        super().__init__()
+        if convs and not any(image_size(part.layout.space) for part in parts.values()):
+            raise ConfigError(f"conv layers need an image, and none of {', '.join(parts)} is one")
+        self.names, self._first = list(parts), next(iter(parts.values()))
+        self.parts, width = nn.ModuleList(), 0
+        for part in parts.values():
+            encoder = PartEncoder(part, config)
+            layers = convs if image_size(part.layout.space) else []
+            body = build_layers(encoder.shape, layers, config.network.activation)
+            self.parts.append(nn.Sequential(encoder, body))
+            width += body(torch.zeros(1, *encoder.shape)).shape[1]
+        self.shape: tuple[int, ...] = (1, width)
+
+    def forward(self, states: Array) -> torch.Tensor:
+        leading = self._first.leading(states[self.names[0]])[:-1]
+        pairs = zip(self.names, self.parts, strict=True)
+        features = [encode(states[name].flatten(0, len(leading) - 1)) for name, encode in pairs]
+        return torch.cat(features, 1).view(*leading, *self.shape)
+
+
+def build_encoder(
+    preprocessor: Stacking, names: Sequence[str], layers: Sequence[int | ConvLayer], config: Config
+) -> tuple[PartEncoder | NestedEncoder, Sequence[int | ConvLayer]]:
+    """The encoder of the parts in `names`, and the `layers` that it leaves to the body."""
+    if not preprocessor.layout.nested:
+        return PartEncoder(preprocessor.parts[""], config), layers
+    convs = [layer for layer in layers if isinstance(layer, ConvLayer)]
+    parts = {name: preprocessor.parts[name] for name in names}
+    return NestedEncoder(parts, convs, config), layers[len(convs) :]

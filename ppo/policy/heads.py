@@ -2,17 +2,24 @@
 
 import math
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
+from torch.nn import functional
 
-from ppo.config.schedule import ScheduleConfig, as_mapping, is_trainable
-from ppo.policy.distributions import Categorical, Gaussian
+from ppo.config.schedule import as_mapping, is_trainable
+from ppo.config.schema import PPOConfig
+from ppo.errors import ConfigError
+from ppo.policy import distributions
 from ppo.policy.layers import dense
-from ppo.spaces.kinds import Space
+from ppo.spaces.actions import is_bounded, raw_size
+from ppo.spaces.kinds import Space, choices
+from ppo.spaces.layout import Layout
 
 _HEAD_GAIN = 0.01  # so that the untrained policy barely depends on the state, and explores evenly
 _LOG_STD_RANGE = (-10.0, 5.0)  # a network's output can run away where a parameter would not
+_QUADRATURE_POINTS = 24
 
 
 class CategoricalHead(nn.Module):
@@ -20,34 +27,123 @@ class CategoricalHead(nn.Module):
         super().__init__()
         self.logits = dense(width, actions, _HEAD_GAIN)
 
-    def forward(self, features: torch.Tensor) -> Categorical:
-        return Categorical(self.logits(features))
+    def forward(self, features: torch.Tensor) -> distributions.Categorical:
+        return distributions.Categorical(self.logits(features))
+
+
+class MultiCategoricalHead(nn.Module):
+    def __init__(self, width: int, counts: list[int]) -> None:
+        super().__init__()
+        self.logits = dense(width, sum(counts), _HEAD_GAIN)
+        places = list(torch.arange(sum(counts)).split(counts))
+        slots = nn.utils.rnn.pad_sequence(places, batch_first=True, padding_value=sum(counts))
+        self.slots = nn.Buffer(slots, persistent=False)
+
+    def forward(self, features: torch.Tensor) -> distributions.MultiCategorical:
+        return distributions.MultiCategorical(self.logits(features), self.slots)
+
+
+class BernoulliHead(nn.Module):
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.logits = dense(width, size, _HEAD_GAIN)
+
+    def forward(self, features: torch.Tensor) -> distributions.Bernoulli:
+        return distributions.Bernoulli(self.logits(features))
+
+
+class BetaHead(nn.Module):
+    """Both parameters stay above 1, so the density has one peak."""
+
+    def __init__(self, width: int, size: int) -> None:
+        super().__init__()
+        self.parameters_layer = dense(width, 2 * size, _HEAD_GAIN)
+
+    def forward(self, features: torch.Tensor) -> distributions.Beta:
+        alpha, beta = (1 + functional.softplus(self.parameters_layer(features))).chunk(2, -1)
+        return distributions.Beta(alpha, beta)
 
 
 class GaussianHead(nn.Module):
     """The std is a buffer that a schedule sets, a parameter, or a parameter plus a layer."""
 
-    def __init__(self, width: int, size: int, std: float | ScheduleConfig) -> None:
+    def __init__(self, width: int, size: int, config: PPOConfig) -> None:
         super().__init__()
-        schedule = as_mapping(std)
+        assert config.std is not None, "resolve_defaults gives every Gaussian a std"
+        schedule, trainable = as_mapping(config.std), is_trainable(config.std)
         self.mean = dense(width, size, _HEAD_GAIN)
         log_std = torch.full((size,), math.log(schedule.initial_value))
-        self.log_std = nn.Parameter(log_std) if is_trainable(std) else nn.Buffer(log_std)
+        self.log_std = nn.Parameter(log_std) if trainable else nn.Buffer(log_std)
         self.log_std_shift = (
             nn.Linear(width, size, bias=False) if schedule.state_dependent else None
         )
         if self.log_std_shift is not None:
             nn.init.zeros_(self.log_std_shift.weight)
+        self.log_noise_weights: torch.Tensor | None
+        self.quadrature: torch.Tensor | None
+        self.register_buffer("log_noise_weights", None)
+        self.register_buffer("quadrature", None)
+        if config.sde_steps is not None:
+            zeros = torch.zeros(width + 1, size)
+            self.log_noise_weights = nn.Parameter(zeros) if trainable else nn.Buffer(zeros)
+        if config.distribution == "squashed":
+            points, weights = np.polynomial.hermite_e.hermegauss(_QUADRATURE_POINTS)
+            rule = torch.tensor(np.stack([points, weights / weights.sum()]), dtype=torch.float32)
+            self.quadrature = nn.Buffer(rule, persistent=False)
 
-    def forward(self, features: torch.Tensor) -> Gaussian:
+    def forward(self, features: torch.Tensor) -> distributions.Gaussian:
         log_std: torch.Tensor = self.log_std
         if self.log_std_shift is not None:
             log_std = (log_std + self.log_std_shift(features)).clamp(*_LOG_STD_RANGE)
-        return Gaussian(self.mean(features), log_std)
+        if self.log_noise_weights is None:
+            normal = distributions.Gaussian(self.mean(features), log_std)
+        else:
+            normal = self._state_dependent_noise(features, log_std, self.log_noise_weights.exp())
+        return (
+            normal if self.quadrature is None else distributions.Squashed(normal, self.quadrature)
+        )
+
+    def _state_dependent_noise(
+        self, features: torch.Tensor, log_std: torch.Tensor, weights: torch.Tensor
+    ) -> distributions.Gaussian:
+        """gSDE (Raffin et al. 2021): the noise is a random linear function of the features.
+
+        They are scaled to length 1, so that `ppo.std` keeps its meaning. A constant feature keeps
+        the noise alive where the others are all 0.
+        """
+        inputs = functional.normalize(functional.pad(features.detach(), (0, 1), value=1.0), dim=-1)
+        variance = inputs.square() @ weights.square()  # [batch, size]
+
+        def unit_noise(directions: torch.Tensor) -> torch.Tensor:
+            return (inputs[:, :, None] * weights * directions).sum(1) * variance.rsqrt()
+
+        return distributions.Gaussian(self.mean(features), log_std + variance.log() / 2, unit_noise)
 
 
-def action_head(width: int, space: Space, std: float | ScheduleConfig | None) -> nn.Module:
+class JointHead(nn.Module):
+    def __init__(self, width: int, layout: Layout, config: PPOConfig) -> None:
+        super().__init__()
+        self.names, parts = list(layout.parts), layout.parts.values()
+        self.sizes = [raw_size(part) for part in parts]
+        self.heads = nn.ModuleList(action_head(width, part, config) for part in parts)
+
+    def forward(self, features: torch.Tensor) -> distributions.Joint:
+        parts = {name: head(features) for name, head in zip(self.names, self.heads, strict=True)}
+        return distributions.Joint(parts, self.sizes)
+
+
+def action_head(width: int, space: Space, config: PPOConfig) -> nn.Module:
     if isinstance(space, spaces.Discrete):
         return CategoricalHead(width, int(space.n))
-    assert std is not None, "resolve_defaults gives every Box action space a std"
-    return GaussianHead(width, spaces.flatdim(space), std)
+    if isinstance(space, spaces.MultiDiscrete):
+        return MultiCategoricalHead(width, [count for _, count in choices(space)])
+    if isinstance(space, spaces.MultiBinary):
+        return BernoulliHead(width, raw_size(space))
+    if not isinstance(space, spaces.Box):
+        return JointHead(width, Layout(space), config)
+    if config.distribution != "gaussian" and not is_bounded(space):
+        message = f"{config.distribution} needs actions with both bounds, not {space}"
+        raise ConfigError(message, "ppo.distribution")
+    if config.distribution == "beta":
+        return BetaHead(width, raw_size(space))
+    return GaussianHead(width, raw_size(space), config)

@@ -10,10 +10,11 @@ from ppo.config.references import import_object, is_importable
 from ppo.config.schema import Config
 from ppo.config.section import validate
 from ppo.errors import ConfigError
-from ppo.policy.network import ActorCritic, NetworkSpec
+from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
+from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import find_checkpoint, read_checkpoint
-from ppo.spaces.kinds import space_from_data, space_to_data
+from ppo.spaces.saving import space_from_data, space_to_data
 
 
 def policy_to_data(policy: Policy) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """The actor-critic network."""
 
-import math
+import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,31 +9,17 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from ppo.config.schema import Config, ConvLayer
+from ppo.arrays import Array
+from ppo.config.schema import ConvLayer
 from ppo.errors import ConfigError, PPOError
 from ppo.policy.distributions import Distribution
 from ppo.policy.encoders import build_encoder
 from ppo.policy.heads import GaussianHead, action_head
 from ppo.policy.layers import build_layers, dense
-from ppo.spaces.images import ImageTransform
-from ppo.spaces.kinds import Space
+from ppo.policy.memory import Memory, Recall
+from ppo.policy.spec import NetworkSpec
 
 _NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
-
-
-@dataclass(frozen=True)
-class NetworkSpec:
-    """All that a network is built from. A checkpoint holds it, so loading needs no env."""
-
-    observation_space: Space
-    action_space: Space
-    config: Config
-    options: Any
-
-    @property
-    def frame_space(self) -> Space:
-        """The observation space after `env.grayscale` and `env.resize`."""
-        return ImageTransform(self.observation_space, self.config.env).space
 
 
 @dataclass
@@ -44,70 +30,95 @@ class Output:
     value: torch.Tensor  # [batch]
     features: torch.Tensor | None = None  # [batch, width], the input of the action head
     extras: dict[str, torch.Tensor] = field(default_factory=dict)  # for a custom network's use
+    memory: torch.Tensor | None = None  # after these states, if the network has one
     # The trainer fills these in, for the actions of the batch.
     log_prob: torch.Tensor = field(init=False, repr=False)  # [batch]
     ratio: torch.Tensor = field(init=False, repr=False)  # [batch], new probability over old
 
 
 class ActorCritic(nn.Module):
-    """encoder -> policy_body -> action_head, and encoder -> value_body -> value_head."""
+    """encoder -> body -> memory -> head, for the policy and for the value function.
+
+    `value_body` is None if they share a trunk, and `value_encoder` if `encoder` serves both.
+    """
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
         sizes = spec.config.network
         self.spec = spec
-        self.encoder, frame_shape = build_encoder(spec.frame_space)
-        self.input_shape = (spec.config.env.markov_length, *frame_shape)
         self.in_bfloat16 = False  # set by the trainer; a loaded policy runs in float32
-        self.policy_body = self._named_body("network.policy", sizes.policy)
-        self.feature_size = value_size = self._width(self.policy_body)
+        self.encoder, self.policy_body, width = self._trunk("policy", sizes.policy)
+        widths, policy_inputs = [width], self.input_shape
+        self.value_encoder: nn.Module | None = None
         self.value_body: nn.Module | None = None
+        same_parts = spec.parts_seen_by("policy") == spec.parts_seen_by("value")
         if not sizes.shared:
-            self.value_body = self._named_body(
-                "network.value", sizes.policy if sizes.value is None else sizes.value
-            )
-            value_size = self._width(self.value_body)
-        self.action_head = action_head(self.feature_size, spec.action_space, spec.config.ppo.std)
-        self.value_head = dense(value_size, 1, gain=1.0)
+            layers = sizes.policy if sizes.value is None else sizes.value
+            encoder, self.value_body, width = self._trunk("value", layers)
+            widths.append(width)
+            if not same_parts or [*encoder.parameters(), *self.encoder.parameters()]:
+                self.value_encoder = encoder
+        self.input_shape: tuple[int, ...] = policy_inputs
+        self.memory: Memory | None = None
+        if sizes.memory is not None:
+            self._require_recall()
+            self.memory = Memory(sizes.memory, widths, sizes.memory_size)
+            widths = [sizes.memory_size]
+        self.feature_size = widths[0]
+        self.action_head = action_head(self.feature_size, spec.action_space, spec.config.ppo)
+        self.value_head = dense(widths[-1], 1, gain=1.0)
 
     def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
         """A module from [batch, *input_shape] to [batch, width]."""
         return build_layers(self.input_shape, layers, self.spec.config.network.activation)
 
-    def forward(self, states: torch.Tensor) -> Output:
-        inputs = self.encoder(states)
-        features = self._features(self.policy_body, inputs)
-        value_features = (
-            features if self.value_body is None else self._features(self.value_body, inputs)
-        )
-        value = self.value_head(value_features).squeeze(-1)
-        return Output(self.action_head(features), value, features)
+    def forward(self, states: Array, recall: Recall | None = None) -> Output:
+        features, memory = self._features(states, recall, critic=True)
+        value = self.value_head(features[-1]).squeeze(-1)
+        return Output(self.action_head(features[0]), value, features[0], memory=memory)
 
-    def distribution(self, states: torch.Tensor) -> Distribution:
-        """The policy alone. Acting skips the critic, unless a subclass has its own `forward`."""
-        if type(self).forward is not ActorCritic.forward:
-            return self.checked_output(states).distribution
-        features = self._features(self.policy_body, self.encoder(states))
-        distribution: Distribution = self.action_head(features)
-        return distribution
-
-    def value_parameters(self) -> Iterator[nn.Parameter]:
-        """The parameters that only the critic uses; they follow `ppo.value_learning_rate`."""
-        for module in self.value_body, self.value_head:
-            if module is not None:
-                yield from module.parameters()
-
-    def checked_output(self, states: torch.Tensor) -> Output:
-        output = self(states)
+    def checked_output(
+        self, states: Array, masks: torch.Tensor | None = None, recall: Recall | None = None
+    ) -> Output:
+        """`forward`, with the masks applied here so that no subclass can leave them out."""
+        output = self(states) if recall is None else self(states, recall)
         method = f"{type(self).__name__}.forward()"
         if not isinstance(output, Output):
             raise PPOError(f"{method} must return a ppo.Output, not a {type(output).__name__}.")
-        if output.value.shape != states.shape[:1]:
+        if output.value.shape != (len(states),):
             raise PPOError(
                 f"{method} returned values of shape {tuple(output.value.shape)}, not "
                 f"({len(states)},). They would broadcast in the loss; use .squeeze(-1)."
             )
+        if recall is not None and output.memory is None:
+            raise PPOError(f"{method} must keep the `memory` of super().forward(states, recall).")
+        if masks is not None:
+            output.distribution = output.distribution.masked(masks)
         return output
+
+    def decide(
+        self,
+        states: Array,
+        masks: torch.Tensor | None = None,
+        memory: torch.Tensor | None = None,
+        *,
+        critic: bool = False,
+    ) -> tuple[Distribution, torch.Tensor | None]:
+        """One step of the policy, and the memory after it. `critic` steps the critic's too."""
+        recall = None if memory is None else Recall(memory)
+        if self.has_own_forward:
+            output = self.checked_output(states, masks, recall)
+            return output.distribution, output.memory
+        features, memory = self._features(states, recall, critic)
+        distribution = self.action_head(features[0])
+        return distribution if masks is None else distribution.masked(masks), memory
+
+    def value_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters that only the critic uses; they follow `ppo.value_learning_rate`."""
+        memory = self.memory.cells[1:] if self.memory is not None else None
+        for module in self.value_encoder, self.value_body, memory, self.value_head:
+            if module is not None:
+                yield from module.parameters()
 
     def set_std(self, std: torch.Tensor) -> None:
         for module in self.modules():
@@ -124,18 +135,24 @@ class ActorCritic(nn.Module):
             self.eval()
 
     @property
+    def has_own_forward(self) -> bool:
+        return type(self).forward is not ActorCritic.forward
+
+    @property
     def chunk_size(self) -> int:
         """The most states for one pass without gradients.
 
         For images that is a minibatch, so acting and scoring need no more memory than learning.
         """
-        small = min(_NUMBERS_PER_CHUNK // math.prod(self.input_shape), _STATES_PER_CHUNK)
+        numbers = self.spec.preprocessor.size * self.spec.config.env.markov_length
+        small = min(_NUMBERS_PER_CHUNK // numbers, _STATES_PER_CHUNK)
         return max(self.spec.config.ppo.minibatch_size, small)
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
+    @torch.no_grad()
     def multiply_adds(self) -> int:
         """The arithmetic of one forward pass on one state."""
         counts = []
@@ -146,28 +163,48 @@ class ActorCritic(nn.Module):
 
         kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
         hooks = [m.register_forward_hook(count) for m in self.modules() if isinstance(m, kinds)]
-        with torch.no_grad():
-            for body in filter(None, (self.policy_body, self.value_body)):
-                body(torch.zeros(1, *self.input_shape, device=self.device))
+        states = self.spec.preprocessor.blank(1, self.spec.config.env.markov_length)
+        self._bodies(states.to(self.device), critic=True)
         for hook in hooks:
             hook.remove()
         return max(sum(counts), sum(each.numel() for each in self.parameters()))
 
-    def _named_body(self, key: str, layers: Sequence[int | ConvLayer]) -> nn.Module:
+    def _features(
+        self, states: Array, recall: Recall | None, critic: bool
+    ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
+        """The policy's features, then the critic's if it has its own, and the new memory."""
+        if self.in_bfloat16:  # the memory, the heads and the losses stay in float32
+            with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
+                features = [each.float() for each in self._bodies(states, critic)]
+        else:
+            features = self._bodies(states, critic)
+        if self.memory is None:
+            return features, None
+        if recall is None:
+            raise PPOError("A network with memory needs forward(states, recall).")
+        return cast(tuple[list[torch.Tensor], torch.Tensor], self.memory(features, recall))
+
+    def _bodies(self, states: Array, critic: bool) -> list[torch.Tensor]:
+        inputs = self.encoder(states)
+        features = [self.policy_body(inputs)]
+        if critic and self.value_body is not None:
+            own = inputs if self.value_encoder is None else self.value_encoder(states)
+            features.append(self.value_body(own))
+        return features
+
+    def _trunk(
+        self, role: str, layers: Sequence[int | ConvLayer]
+    ) -> tuple[nn.Module, nn.Module, int]:
+        """An encoder, a body and its width. `input_shape` is set for `build_body` to read."""
+        spec = self.spec
+        names = spec.parts_seen_by(role)
         try:
-            return self.build_body(layers)
+            encoder, layers = build_encoder(spec.preprocessor, names, layers, spec.config)
+            self.input_shape = encoder.shape
+            body = self.build_body(layers)
         except ConfigError as error:
-            error.key = error.key or key
+            error.key = error.key or f"network.{role}"
             raise
-
-    def _features(self, body: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
-        """The heads and the losses stay in float32, whatever the bodies use."""
-        if not self.in_bfloat16:
-            return cast(torch.Tensor, body(inputs))
-        with torch.autocast(inputs.device.type, torch.bfloat16, cache_enabled=False):
-            return cast(torch.Tensor, body(inputs)).float()
-
-    def _width(self, body: nn.Module) -> int:
         with torch.no_grad():
             shape = body.eval()(torch.zeros(2, *self.input_shape)).shape
         if len(shape) != 2 or shape[0] != 2:
@@ -176,4 +213,14 @@ class ActorCritic(nn.Module):
                 f"{', '.join(map(str, self.input_shape))}] to [batch, width], but a batch of 2 "
                 f"gave {list(shape)}."
             )
-        return int(shape[1])
+        return encoder, body, int(shape[1])
+
+    def _require_recall(self) -> None:
+        try:
+            inspect.signature(self.forward).bind(None, None)
+        except TypeError:
+            raise ConfigError(
+                f"needs {type(self).__name__}.forward(self, states, recall=None), which passes "
+                "both on to super().forward",
+                "network.memory",
+            ) from None

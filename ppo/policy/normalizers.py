@@ -3,6 +3,8 @@
 import torch
 from torch import nn
 
+from ppo.arrays import ArrayDict
+
 _CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
 _EPSILON = 1e-8
 
@@ -47,6 +49,23 @@ class ObservationNormalizer(RunningMoments):
         return (
             (frames.to(self.mean.device) - self.mean).div_(self.std).clamp_(-_CLIP, _CLIP).float()
         )
+
+
+class PartNormalizers(nn.Module):
+    """A normaliser for each of the named parts. Other parts pass unchanged."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        super().__init__()
+        self._by_name = {name: ObservationNormalizer(shape) for name, shape in shapes.items()}
+        self.parts = nn.ModuleList(self._by_name.values())
+
+    def update(self, frames: ArrayDict, chosen: torch.Tensor | None = None) -> None:
+        for name, normalizer in self._by_name.items():
+            normalizer.update(frames[name], chosen)
+
+    def forward(self, frames: ArrayDict) -> ArrayDict:
+        own = self._by_name
+        return ArrayDict({n: own[n].forward(x) if n in own else x for n, x in frames.items()})
 
 
 class RewardScaler(nn.Module):

@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import torch
-from gymnasium import spaces
 
 from ppo import arrays
 from ppo.arrays import Array
@@ -15,11 +14,12 @@ from ppo.engines.choice import EAGER, EngineChoice
 from ppo.envs.backend import LIVES_KEY, Backend, Step
 from ppo.errors import PPOError, warn
 from ppo.policy.markov import push_frame
+from ppo.policy.memory import Recall
 from ppo.policy.policy import Policy
-from ppo.rollout.actor import Actor
+from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Scorekeeper
-from ppo.rollout.step_check import check, check_step, is_finite
+from ppo.rollout.step_check import check, check_masks, check_step, is_finite
 from ppo.seeding import Stream, derive_seed
 
 
@@ -38,7 +38,9 @@ class Collector:
         choice: EngineChoice = EAGER,
         *,
         frozen: bool = False,
+        first: Array = None,
     ) -> None:
+        """`first` are the envs' observations, if they have just been reset for this run."""
         self.envs = envs
         self.policy = policy
         self.config = config
@@ -50,14 +52,14 @@ class Collector:
         self.env_steps = arrays.per_env(like, 0)
         self._buffer: Rollout | None = None
         self._seed = derive_seed(config.run.seed, Stream.ENVS)
-        self._playing = False
+        self._first, self._playing = first, False
         self._stuck_count = 0
         self._warned_of_stuck = False
         self._seconds = self._env_seconds = 0.0
 
     def interrupt(self) -> None:
         """Give up the episodes under way, because someone else has stepped these envs."""
-        self._playing = False
+        self._first, self._playing = None, False
 
     @torch.no_grad()
     def collect(self) -> Rollout:
@@ -69,20 +71,23 @@ class Collector:
             each if self.envs.device else each.numpy() for each in flags
         )
         # NumPy views of the same memory are quicker to write to.
-        view = torch.Tensor.numpy if rollout.timeline.is_cpu and not self.envs.device else _same
-        timeline, raw_actions, observations, frames = map(
-            view, (rollout.timeline, rollout.actions, rollout.observations, self.actor.frames)
-        )
-        keeps_frames = not rollout.observations_are_states
+        view = _as_numpy if self.actor.device.type == "cpu" and not self.envs.device else _same
+        timeline, raw_actions = view(rollout.timeline), view(rollout.actions)
+        observations, frames = arrays.named(rollout.observations), arrays.named(self.actor.frames)
+        inputs = [(observations[name], frames[name]) for name in rollout.separate_observations]
+        inputs += [] if rollout.masks is None else [(rollout.masks, self.actor.masks)]
+        inputs = [(view(record), view(current)) for record, current in inputs]
         last_observations = []
 
         for t in range(len(rewards)):
-            states, actions, env_actions = self.actor.engine.step()
-            timeline[t], raw_actions[t] = view(states), view(actions)
-            if keeps_frames:
-                observations[t] = frames
+            decision = self.actor.act()
+            timeline[t], raw_actions[t] = view(decision.states), view(decision.actions)
+            for record, current in inputs:
+                record[t] = current
+            if rollout.memory is not None:
+                rollout.memory[t] = decision.memory
             valid[t] = self._live
-            step = self._step(env_actions, states, actions)
+            step = self._step(decision)
             rewards[t], truncated[t], steps[t] = step.rewards, step.truncated, self.env_steps
             terminated[t] = self._terminations(step)
             self.scores.record(step, valid[t])
@@ -90,18 +95,19 @@ class Collector:
                 last_observations.append(step.outcomes[ended])
 
         rollout.timeline[-1] = self.actor.peek()
+        if rollout.memory is not None:
+            rollout.memory[-1] = self.actor.remembered()
         final_states = self._final_states(rollout, last_observations)
         self._seconds += time.perf_counter() - began
         return dataclasses.replace(rollout, final_states=final_states, extras={})
 
     @torch.no_grad()
-    def preview(self, steps: int) -> torch.Tensor:
-        """Play some steps without keeping them, and return the network's inputs after them."""
+    def preview(self, steps: int) -> Array:
+        """Play some steps without keeping them, and return the states after them."""
         self._start()
         for _ in range(steps):
-            states, actions, env_actions = self.actor.engine.step()
-            self._step(env_actions, states, actions)
-        return self.policy.network_inputs(self.actor.engine.step()[0])
+            self._step(self.actor.act())
+        return self.actor.act().states
 
     def take_metrics(self) -> dict[str, float]:
         """What happened in the envs since the last call."""
@@ -118,39 +124,47 @@ class Collector:
     def _start(self) -> None:
         """Get the actor ready, and start an episode in every env unless some are under way."""
         if not self._playing:
-            observations = self.envs.reset(self._seed)
+            observations = self.envs.reset(self._seed) if self._first is None else self._first
             self._seed += self.envs.num_envs
-            self._playing = True
+            self._first, self._playing = None, True
             if not is_finite(observations):
                 check({"observation": observations}, self.env_steps, "the envs' reset")
             self._live = arrays.per_env(observations, True)  # not waiting for a reset step
             self._lives = arrays.per_env(observations, 0.0)
             self._stuck = StuckDetector(observations, self.config.env.stuck.patience)
             self.scores.abandon(self._live)
-            self.actor.receive(observations, self._live, self._live)
+            self._hand_over(observations, self._live)
         self.actor.prepare()
 
-    def _step(self, env_actions: torch.Tensor, states: torch.Tensor, actions: torch.Tensor) -> Step:
+    def _step(self, decision: Decision) -> Step:
         """Step the envs, check what they return, and hand it to the actor."""
         self.env_steps += self._live
-        played = env_actions.clone() if self.envs.device else env_actions.cpu().numpy()
+        played = decision.env_actions
+        played = played.clone() if self.envs.device else played.cpu().numpy()
         if not is_finite(played):
-            check(self._decision(states, actions), self.env_steps, "collection")
+            check(self._explain(decision), self.env_steps, "collection")
         began = time.perf_counter()
         step = self.envs.step(played)
         self._env_seconds += time.perf_counter() - began
         became_stuck = self._stuck.update(step.observations, step.started | step.ended)
         if became_stuck.any():
             step = self._handle_stuck(step, became_stuck)
-        check_step(step, self.env_steps, "collection", lambda: self._decision(states, actions))
+        check_step(step, self.env_steps, "collection", lambda: self._explain(decision))
         if self.envs.idles:
             self._live = step.started | ~step.ended
-        self.actor.receive(step.observations, step.started, self._live)
+        self._hand_over(step.observations, step.started)
         return step
 
-    def _decision(self, states: torch.Tensor, actions: torch.Tensor) -> dict[str, Any]:
+    def _hand_over(self, observations: Array, started: Array) -> None:
+        if (masks := self.envs.masks) is not None:
+            check_masks(self.envs, self._live, self.env_steps + 1, "collection")
+        self.actor.receive(observations, started, self._live, masks)
+
+    def _explain(self, decision: Decision) -> dict[str, Any]:
         """What led to the current step, for the NaN report."""
-        output = self.actor.network.checked_output(states)
+        states, actions, _, memory = decision
+        recall = None if memory is None else Recall(memory)
+        output = self.actor.network.checked_output(states, self.actor.masks, recall)
         return {
             "state": states,
             "action": actions,
@@ -189,38 +203,47 @@ class Collector:
         self._lives = step.info[LIVES_KEY] * ~step.ended
         return step.terminated | lost
 
-    def _final_states(self, rollout: Rollout, observations: list[Array]) -> torch.Tensor:
-        before = rollout.states[rollout.ended.to(rollout.timeline.device)]
+    def _final_states(self, rollout: Rollout, observations: list[Array]) -> Array:
+        before = rollout.states[rollout.ended.to(self.actor.device)]
         if not observations:
             return before
-        frames = self.policy.to_frames(arrays.namespace(observations[0]).concatenate(observations))
-        return push_frame(before, self.policy.to_states(frames[:, None].to(before.device))[:, 0])
+        frames = self.policy.to_frames(arrays.concatenate(observations)).to(self.actor.device)
+        return push_frame(before, self.policy.to_states(frames[:, None])[:, 0])
 
     def _allocate(self) -> Rollout:
-        shape = (self.config.ppo.rollout_steps, self.envs.num_envs)
-        frames, states = self.actor.frames, self.actor.peek()
-        timeline = states.new_zeros((shape[0] + 1, *states.shape))
-        observations = timeline[:-1, :, -1]  # a view, unless states differ from raw frames
-        if self.policy.normalizer is not None or frames.dtype != states.dtype:
-            observations = frames.new_empty(observations.shape)
-        if isinstance(self.envs.action_space, spaces.Discrete):
-            actions = frames.new_empty(shape, dtype=torch.int64)
-        else:
-            size = spaces.flatdim(self.envs.action_space)
-            actions = frames.new_empty((*shape, size), dtype=torch.float32)
+        time, actor, decode = self.config.ppo.rollout_steps, self.actor, self.policy.decode
+        states, memory = actor.peek(), actor.remembered()
+        timeline = arrays.each(lambda part: part.new_zeros((time + 1, *part.shape)), states)
+        normalizing = self.policy.normalizer is not None
+
+        def observations(stored: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
+            changed = frames.dtype != stored.dtype or (normalizing and frames.is_floating_point())
+            return frames.new_empty((time, *frames.shape)) if changed else stored[:-1, :, -1]
+
+        shape = (time, self.envs.num_envs)
         flags = torch.empty(shape, dtype=torch.bool, device=self.envs.device)
         return Rollout(
-            observations=observations,
+            observations=arrays.each(observations, timeline, actor.frames),
             timeline=timeline,
-            actions=actions,
+            actions=torch.empty(
+                shape + decode.raw_shape, dtype=decode.raw_dtype, device=actor.device
+            ),
             rewards=torch.empty_like(flags, dtype=torch.float32),
             terminated=torch.empty_like(flags),
             truncated=torch.empty_like(flags),
             valid=flags,
             steps=torch.empty_like(flags, dtype=torch.int64),
             final_states=states[:0],
+            masks=None
+            if actor.masks is None
+            else actor.masks.new_empty((time, *actor.masks.shape)),
+            memory=None if memory is None else memory.new_empty((time + 1, *memory.shape)),
         )
 
 
-def _same(tensor: torch.Tensor) -> Any:
-    return tensor
+def _as_numpy(tensors: Array) -> Array:
+    return tensors.numpy()
+
+
+def _same(tensors: Array) -> Array:
+    return tensors

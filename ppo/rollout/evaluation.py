@@ -1,6 +1,5 @@
 """Scoring a policy on envs of its own."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -16,8 +15,9 @@ from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Episodes, Scorekeeper
-from ppo.rollout.step_check import check_step
+from ppo.rollout.step_check import check_masks, check_step
 from ppo.seeding import Stream, derive_seed, isolated_randomness
+from ppo.spaces.masks import RandomActions
 
 
 @dataclass
@@ -97,9 +97,7 @@ class Evaluator:
         if self._envs is None or count != self._requested:
             self.close()
             with isolated_randomness(self.config.run.seed):
-                # Always the plain Gymnasium env, whichever implementation trained the policy.
-                backend = "process" if self.config.env.backend == "process" else "sync"
-                self._envs = open_envs(self.config, count, self._source, backend)
+                self._envs = open_envs(self.config, count, self._source, evaluating=True)
             self._requested = count
             found = (self._envs.observation_space, self._envs.action_space)
             trained = (self.policy.observation_space, self.policy.action_space)
@@ -140,21 +138,23 @@ class Evaluator:
     ) -> None:
         settings, player = self.config.eval, self.policy.fork()
         assert settings.max_episode_steps is not None, "resolve_defaults sets the cap"
-        random_actions = copy.deepcopy(envs.action_space)
-        random_actions.seed(seed)
+        random_actions = RandomActions(envs.action_space, seed)
         playing = np.arange(envs.num_envs) < wanted
         observations = to_numpy(envs.reset(seed))
         detector = StuckDetector(observations, self.config.env.stuck.patience)
         for count in range(1, settings.max_episode_steps + 1):
-            actions = player.act(observations, deterministic=deterministic)
+            steps, masks = np.full(envs.num_envs, count), None
+            if envs.masks is not None:
+                check_masks(envs, playing, steps, "evaluation")
+                masks = to_numpy(envs.masks)
+            actions = player.act_on_batch(observations, masks, deterministic)
             stuck = np.flatnonzero(detector.stuck & playing)
             result.stuck_steps += len(stuck)
-            if settings.random_when_stuck:
+            if settings.random_when_stuck and len(stuck):
                 result.random_actions += len(stuck)
-                for env in stuck:
-                    actions[env] = random_actions.sample()
+                actions[stuck] = random_actions(envs.num_envs, masks)[stuck]
             step = envs.step(actions).on_host()
-            check_step(step, np.full(envs.num_envs, count), "evaluation")
+            check_step(step, steps, "evaluation")
             scores.record(step, playing)
             playing &= ~step.ended
             if not playing.any():

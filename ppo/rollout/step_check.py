@@ -5,15 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from ppo.arrays import Array
+from ppo.arrays import Array, ArrayDict, convert
 from ppo.diagnostics.nan_report import nan_error
-from ppo.envs.backend import Step
+from ppo.envs.backend import Backend, Step
+from ppo.errors import PPOError
 
 _LARGEST = float(np.finfo(np.float32).max)
 
 
 def is_finite(array: Array) -> bool:
     """Whether every entry is finite, also as a float32. NaN fails the comparison."""
+    if type(array) is ArrayDict:
+        return all(map(is_finite, array.values()))
     floats = array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point()
     return not floats or float(abs(array).max()) <= _LARGEST
 
@@ -31,6 +34,17 @@ def check_step(
         "observation/after reset": step.observations,
     }
     check(quantities | context(), steps, during)
+
+
+def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
+    """An env that is about to take its step number `steps` must have a legal action."""
+    masks = convert(envs.masks, live, bool)
+    if (empty := envs.mask_reader.format.allows_nothing(masks) & live).any():
+        env = empty.tolist().index(True)
+        raise PPOError(
+            f"The action mask of env {env} allows nothing at its step {int(steps[env])}, during "
+            f"{during}. End the episode when no action is left, or give it a way to pass."
+        )
 
 
 def check(quantities: dict[str, Array], steps: Array, during: str) -> None:

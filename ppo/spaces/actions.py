@@ -1,43 +1,94 @@
 """From the policy's raw actions to members of the env's action space."""
 
+import math
+
 import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
 
+from ppo.arrays import Array
 from ppo.spaces.batching import torch_dtype
-from ppo.spaces.kinds import Space
+from ppo.spaces.kinds import Space, choices
+from ppo.spaces.layout import Layout
 
 _UNBOUNDED = 1e15  # some envs write the dtype's largest value where they mean infinity
 
 
+def is_bounded(space: spaces.Box) -> bool:
+    low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+    return bool((low > -_UNBOUNDED).all() and (high < _UNBOUNDED).all())
+
+
+def raw_size(space: Space) -> int:
+    """How many numbers of a raw action belong to a part."""
+    return math.prod(space.shape or ())
+
+
 class ActionDecoder(nn.Module):
-    """Adds a Discrete space's `start`; maps [-1, 1] onto a Box's range and clips to it.
+    """A raw action is one tensor: [batch] for a Discrete space, otherwise [batch, size].
+
+    Those of a nested space hold each part's numbers in turn, all as floats.
+    """
+
+    def __init__(self, space: Space, squash: bool = False) -> None:
+        super().__init__()
+        self.layout = Layout(space)
+        parts = self.layout.parts.values()
+        self.sizes = [raw_size(part) for part in parts]
+        self.raw_shape = () if isinstance(space, spaces.Discrete) else (sum(self.sizes),)
+        self.raw_dtype = torch.int64 if choices(space) else torch.float32
+        self.parts = nn.ModuleList(
+            _Scale(part, squash) if isinstance(part, spaces.Box) else _Shift(part) for part in parts
+        )
+        self._forwards = [part.forward for part in self.parts]  # a call through nn.Module is slow
+
+    def forward(self, actions: torch.Tensor) -> Array:
+        """Each part is [batch, *its shape], in its dtype."""
+        if not self.layout.nested:
+            return self._forwards[0](actions)
+        parts = zip(self.layout.parts, self._forwards, actions.split(self.sizes, 1), strict=True)
+        return self.layout.pack({name: decode(raw) for name, decode, raw in parts})
+
+
+class _Shift(nn.Module):
+    """Adds the `start` of each choice."""
+
+    def __init__(self, space: Space) -> None:
+        super().__init__()
+        self.dtype, self.shape = torch_dtype(space.dtype), space.shape or ()
+        start = np.asarray(getattr(space, "start", 0), np.int64)
+        self.start = nn.Buffer(torch.tensor(start), persistent=False)
+
+    def forward(self, actions: torch.Tensor) -> torch.Tensor:
+        indices = actions.to(self.start).reshape(-1, *self.shape)
+        return (indices + self.start).to(self.dtype)
+
+
+class _Scale(nn.Module):
+    """Maps [-1, 1] onto a Box's range and clips to it.
 
     So an untrained policy starts in the middle of any range, and a std means the same in every
     env. A dimension without both bounds is not rescaled.
     """
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: spaces.Box, squash: bool) -> None:
         super().__init__()
-        self.dtype = torch_dtype(space.dtype)
-        self.start = int(space.start) if isinstance(space, spaces.Discrete) else None
-        if isinstance(space, spaces.Box):
-            low, high = space.low.astype(np.float64), space.high.astype(np.float64)
-            has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
-            first = np.where(has_low, low, np.where(has_high, high - 2, -1))
-            last = np.where(has_high, high, first + 2)
-            self.low, self.high, self.middle, self.half_range = (
-                nn.Buffer(torch.tensor(each), persistent=False)
-                for each in (low, high, (last + first) / 2, (last - first) / 2)
-            )
+        self.dtype, self.squash = torch_dtype(space.dtype), squash
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        if not self.dtype.is_floating_point:  # the largest int64 rounds up as a float, and wraps
+            low, high = low.clip(min=-(2**62)), high.clip(max=2**62)
+        has_low, has_high = low > -_UNBOUNDED, high < _UNBOUNDED
+        first = np.where(has_low, low, np.where(has_high, high - 2, -1))
+        last = np.where(has_high, high, first + 2)
+        self.low, self.high, self.middle, self.half_range = (
+            nn.Buffer(torch.tensor(each), persistent=False)
+            for each in (low, high, (last + first) / 2, (last - first) / 2)
+        )
 
     def forward(self, actions: torch.Tensor) -> torch.Tensor:
-        """`actions` is [batch] or [batch, size]; the result is [batch, *space.shape]."""
-        if self.start is not None:
-            return (actions + self.start).to(self.dtype)
-        raw = actions.to(self.middle).view(-1, *self.middle.shape)
-        scaled = torch.addcmul(self.middle, self.half_range, raw)
+        raw = actions.to(self.middle).reshape(-1, *self.middle.shape)
+        scaled = torch.addcmul(self.middle, self.half_range, raw.tanh() if self.squash else raw)
         if not self.dtype.is_floating_point:
             scaled = scaled.round()
         return scaled.clamp(self.low, self.high).to(self.dtype)

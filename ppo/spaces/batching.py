@@ -7,8 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from ppo.arrays import is_tensor, namespace
-
-_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+from ppo.spaces.kinds import ARRAY_SPACES, is_text
 
 
 def add_batch_dimension(observation: Any, space: spaces.Space[Any]) -> Any:
@@ -23,13 +22,13 @@ def add_batch_dimension(observation: Any, space: spaces.Space[Any]) -> Any:
 
 def as_batch(value: Any, space: spaces.Space[Any], name: str = "observation") -> tuple[Any, bool]:
     """The batch, and whether `value` was a single observation."""
-    if isinstance(space, _ARRAY_SPACES):
+    if isinstance(space, ARRAY_SPACES):
         return _array_batch(value, space, name)
     if isinstance(space, spaces.Dict):
         return _dict_batch(value, space, name)
     if isinstance(space, spaces.Tuple):
         return _tuple_batch(value, space, name)
-    if isinstance(space, spaces.Text):
+    if is_text(space):
         if isinstance(value, str):
             return (value,), True
         if _is_sequence(value) and all(isinstance(each, str) for each in value):
@@ -52,8 +51,12 @@ def _array_batch(value: Any, space: spaces.Space[Any], name: str) -> tuple[Any, 
             f"one or {('n', *shape)} for a batch".replace("'n'", "n")
         )
     array = _cast(array, space, name)
-    if isinstance(space, spaces.Discrete):
-        outside = (array < int(space.start)) | (array > int(space.start) + int(space.n) - 1)
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        low = space.start
+        high = low + ((space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1)
+        if is_tensor(array):
+            low, high = array.new_tensor(low), array.new_tensor(high)
+        outside = (array < low) | (array > high)
         if outside.any():
             raise ValueError(f"{name} {int(array[outside][0])} is outside its space, {space}")
     return (array[None] if single else array), single

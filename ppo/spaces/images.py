@@ -5,9 +5,12 @@ import torch
 from gymnasium import spaces
 from torch.nn import functional
 
+from ppo import arrays
+from ppo.arrays import Array
 from ppo.config.schema import EnvConfig
 from ppo.errors import ConfigError
 from ppo.spaces.kinds import Space, is_byte_image
+from ppo.spaces.layout import Layout
 
 _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and OpenCV
 
@@ -19,7 +22,7 @@ def channels_first(shape: tuple[int, ...]) -> bool:
 
 def image_size(space: Space) -> tuple[int, ...] | None:
     """(height, width) of a byte image or of any Box with three axes; None for other spaces."""
-    shape = space.shape or ()
+    shape = space.shape if isinstance(space, spaces.Box) else ()
     if len(shape) == 3:
         return shape[1:] if channels_first(shape) else shape[:2]
     return shape if len(shape) == 2 and is_byte_image(space) else None
@@ -30,13 +33,34 @@ class ImageTransform:
 
     def __init__(self, space: Space, config: EnvConfig) -> None:
         self.space = space  # of the result
-        self.active = config.grayscale or config.resize is not None
-        if not self.active:
+        self._images: dict[str, _OneImage] = {}
+        if not config.grayscale and config.resize is None:
             return
-        shape = space.shape or ()
-        if not isinstance(space, spaces.Box) or len(shape) not in (2, 3):
+        self._layout = layout = Layout(space)
+        for name, part in layout.parts.items():
+            # A matrix of floats is an image only when there is nothing else that could be meant.
+            alone = not layout.nested and len(part.shape or ()) == 2
+            if isinstance(part, spaces.Box) and (image_size(part) or alone):
+                self._images[name] = _OneImage(part, config)
+        if not self._images:
             key = "env.grayscale" if config.grayscale else "env.resize"
             raise ConfigError(f"needs image observations, but they are {space}", key)
+        changed = {name: image.space for name, image in self._images.items()}
+        self.space = layout.join_spaces(layout.parts | changed)
+
+    def __call__(self, frames: Array) -> Array:
+        if not self._images:
+            return frames
+        parts = arrays.named(frames)
+        changed = {
+            name: image(parts[name]) for name, image in self._images.items() if name in parts
+        }
+        return self._layout.pack(parts | changed)
+
+
+class _OneImage:
+    def __init__(self, space: spaces.Box, config: EnvConfig) -> None:
+        shape = space.shape
         self._first = channels_first(shape)
         channels = 1 if len(shape) == 2 else shape[0 if self._first else 2]
         if config.grayscale and channels not in (1, 3):
@@ -51,8 +75,6 @@ class ImageTransform:
         )
 
     def __call__(self, frames: torch.Tensor) -> torch.Tensor:
-        if not self.active:
-            return frames
         if frames.ndim == 3:
             images = frames[:, None].float()  # [batch, channel, height, width]
         else:

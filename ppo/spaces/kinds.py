@@ -1,28 +1,36 @@
-"""Which spaces are supported, and how they are saved."""
+"""The kinds of space that are told apart."""
 
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from ppo.errors import ConfigError
-
 Space = spaces.Space[Any]
+ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
-def check_supported(observation_space: Space, action_space: Space) -> None:
-    if not isinstance(observation_space, spaces.Box | spaces.Discrete):
-        raise ConfigError(
-            f"{type(observation_space).__name__} observations are not supported, only Box and "
-            "Discrete. Most spaces become a Box with env.wrappers=[FlattenObservation]",
-            "env.id",
-        )
-    if not isinstance(action_space, spaces.Box | spaces.Discrete):
-        raise ConfigError(
-            f"{type(action_space).__name__} actions are not supported, only Box and Discrete. "
-            "Convert them with a gymnasium.ActionWrapper in env.wrappers",
-            "env.id",
-        )
+class AnyText(spaces.Space[str]):
+    """Stands in for an env's own space of strings, such as MiniGrid's missions.
+
+    Those hold functions, so they can be neither saved, compared nor sent to another process.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(dtype=str)
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, AnyText)
+
+    def __repr__(self) -> str:
+        return "text"
+
+
+def is_text(space: Space) -> bool:
+    dtype = getattr(space, "dtype", None)
+    return dtype is not None and np.dtype(dtype).kind == "U"
 
 
 def is_byte_image(space: Space) -> bool:
@@ -33,22 +41,19 @@ def is_normalizable(space: Space) -> bool:
     return isinstance(space, spaces.Box) and not is_byte_image(space)
 
 
-def space_to_data(space: Space) -> dict[str, Any]:
-    """A space as tensors and plain data, which a checkpoint can hold."""
-    import torch  # not at the top: env workers use this module too
-
+def choices(space: Space) -> list[tuple[int, int]]:
+    """(start, count) of each number in a Discrete or MultiDiscrete space; none for any other."""
     if isinstance(space, spaces.Discrete):
-        fields: dict[str, Any] = {"type": "Discrete", "n": int(space.n), "start": int(space.start)}
-    else:
-        assert isinstance(space, spaces.Box)
-        fields = {"type": "Box", "low": torch.tensor(space.low), "high": torch.tensor(space.high)}
-    return fields | {"dtype": str(space.dtype)}
+        return [(int(space.start), int(space.n))]
+    if isinstance(space, spaces.MultiDiscrete):
+        return list(zip(space.start.ravel().tolist(), space.nvec.ravel().tolist(), strict=True))
+    return []
 
 
-def space_from_data(data: dict[str, Any]) -> Space:
-    dtype = np.dtype(data["dtype"])
-    if data["type"] == "Box":
-        return spaces.Box(data["low"].numpy(), data["high"].numpy(), dtype=dtype.type)
-    # Older Gymnasium releases have only int64 Discrete spaces, and no dtype argument.
-    options: dict[str, Any] = {} if dtype == np.int64 else {"dtype": dtype}
-    return spaces.Discrete(data["n"], start=data["start"], **options)
+def portable(space: Space) -> Space:
+    """`space` with AnyText for each space of strings that is not Gymnasium's own."""
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, portable(part)) for key, part in space.spaces.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(map(portable, space.spaces))
+    return AnyText() if is_text(space) and not isinstance(space, spaces.Text) else space

@@ -15,7 +15,16 @@ from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarn
 from ppo.engines import choice
 from ppo.engines.choice import choose_engine
 from ppo.engines.engine import LOWERINGS
-from tests.harness import ROOT, column, make_agent, read_json, same_weights, trained, weights
+from tests.harness import (
+    EVERYTHING,
+    ROOT,
+    column,
+    make_agent,
+    read_json,
+    same_weights,
+    trained,
+    weights,
+)
 
 FAST = "run.engine=compiled"
 AUTO = "run.engine=auto"
@@ -56,6 +65,7 @@ def same_run(*overrides, engine=FAST, **arguments):
         "env.id=FrozenLake-v1  network.shared=true  ppo.value_learning_rate=1e-2",
         "env.id=tests.toy_envs:Spot  network.policy=[{out_channels: 2, kernel_size: 9}]",
         "run.precision=bfloat16",
+        *EVERYTHING,
         *(
             f"python_path=[{ROOT / 'examples'}]  agent={agent}"
             for agent in (

@@ -5,7 +5,7 @@ import torch
 
 from ppo import PPO, ConfigError, load_config
 from ppo.engines.choice import choose_engine
-from tests.harness import column, make_agent, trained
+from tests.harness import EVERYTHING, column, make_agent, trained
 
 needs_compiler = pytest.mark.skipif(not shutil.which("g++"), reason="needs a C++ compiler")
 
@@ -38,6 +38,15 @@ def test_a_compiled_subclass_agrees_with_eager_through_schedules_and_kl_stops():
     epochs = column(fast.run_dir, "update_epochs")
     assert epochs == column(eager.run_dir, "update_epochs")
     assert min(epochs) < 12
+
+
+@needs_compiler
+def test_nested_spaces_text_masks_and_memory_compile():
+    options = EVERYTHING[1], "ppo.sequence_length=2  network.image_symbols=0  ppo.total_steps=64"
+    eager, fast = (trained(*options, f"run.engine={name}") for name in ("eager", "compiled"))
+    torch.testing.assert_close(
+        fast.policy.state_dict(), eager.policy.state_dict(), atol=1e-4, rtol=1e-4
+    )
 
 
 @needs_compiler

@@ -3,7 +3,8 @@ import torch
 from torch.utils._pytree import tree_map
 
 from ppo import PPO, Batch, NonFiniteError, load_config, load_policy, visualize_markov_state
-from tests.harness import ROOT, column, make_agent, same_weights, trained, weights
+from tests.harness import EVERYTHING, ROOT, column, make_agent, same_weights, trained, weights
+from tests.mixed_envs import Errand, play
 from tests.toy_envs import Spot
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -20,12 +21,12 @@ def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
 
 
 @pytest.mark.parametrize("engine", ENGINES)
-@pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
-def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(env_id, engine):
-    cpu = make_agent(f"env.id={env_id}")
-    gpu = make_agent(f"env.id={env_id}  run.engine={engine}", CUDA)
+@pytest.mark.parametrize("options", ["env.id=CartPole-v1", "env.id=Pendulum-v1", *EVERYTHING])
+def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
+    cpu, gpu = make_agent(options), make_agent(options, f"run.engine={engine}", CUDA)
     cpu.estimate(cpu.collect())
-    gpu.samples = Batch(**tree_map(torch.Tensor.cuda, vars(cpu.samples)))
+    moved = tree_map(lambda x: x.to("cuda") if hasattr(x, "to") else x, vars(cpu.samples))
+    gpu.samples = Batch(**moved)
     minibatches = torch.arange(32).view(4, 8)
     uploaded = minibatches.cuda()
     for agent, indices in (cpu, minibatches), (gpu, uploaded):
@@ -67,6 +68,12 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
     agent = PPO(load_config(None, [*settings, *options.split(), "ppo.rollout_steps=8"]), env=Spot)
     assert agent.train().mean_return >= 0.9
     assert agent.collector.actor.engine.name == "graph"
+
+
+@pytest.mark.parametrize("options", EVERYTHING)
+def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
+    agent = trained(CUDA, options, "run.engine=graph")
+    assert play(load_policy(agent.run_dir, device="cuda"), Errand(), 2) in (0, 0.5, 1)
 
 
 def test_a_simulator_on_the_gpu_learns():

@@ -12,7 +12,7 @@ from ppo import PPO, Batch, ConfigError
 from ppo.cpus import usable_cpus
 from ppo.engines import hardware
 from ppo.engines.hardware import choose_hardware
-from tests.harness import ROOT, make_agent, tiny_config
+from tests.harness import EVERYTHING, ROOT, make_agent, tiny_config
 
 
 class Operations(TorchDispatchMode):
@@ -39,7 +39,8 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
     agent = make_agent(*overrides, cls=cls)
     agent.on_train_start()
     agent.prepare()
-    agent.samples = Batch(**tree_map(lambda tensor: tensor.to("meta"), vars(twin.samples)))
+    moved = tree_map(lambda x: x.to("meta") if hasattr(x, "to") else x, vars(twin.samples))
+    agent.samples = Batch(**moved)
     return agent
 
 
@@ -52,6 +53,7 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
         "env.id=Pendulum-v1  ppo.std={initial_value: 1}  ppo.entropy_coef={initial_value: 1}",
         "env.id=Pendulum-v1  "
         "ppo.std={decay_type: trainable, initial_value: 1, state_dependent: true}",
+        *EVERYTHING,
         *(
             f"python_path=[{ROOT / 'examples'}]  agent={agent}"
             for agent in (

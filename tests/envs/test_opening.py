@@ -41,7 +41,10 @@ def test_a_module_beside_the_config_registers_its_env():
         ("env.id=null", "env.id: this key is required"),
         ("env.id=nowhere:Env-v0", "cannot import nowhere"),
         ("env.id=tests.toy_envs:Countr", "Did you mean Counter"),
-        ("env.id=Blackjack-v1", "Tuple observations are not supported"),
+        (
+            "env.wrappers=[{id: 'ppo:KeepFeatures', kwargs: {indices: [4]}}]",
+            "env.wrappers.0.kwargs.indices: .* from 0 to 3",
+        ),
         ("env.kwargs.gravty=1", "command line: env.kwargs.gravty: the env could not be built"),
         ("env.wrappers=[TimeLimt]", "env.wrappers.0: gymnasium.wrappers has no TimeLimt. Did you"),
         ("env.wrappers=[TimeLimit]", "max_episode_steps"),

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from ppo.rollout.advantages import generalized_advantages, standardize
-from ppo.rollout.minibatches import shuffled_epochs
+from ppo.rollout.sampling import shuffled_epochs
 
 
 def mixture_of_n_step_returns(rewards, values, next_values, terminated, ended, gamma, lam):

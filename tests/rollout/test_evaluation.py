@@ -67,12 +67,14 @@ def test_no_seed_is_shared_by_runs_training_validation_or_test():
         training, evaluation = Recording(Counter), Recording(Counter)
         options = f"run.seed={seed}  env.num_envs=4  eval.every=64  eval.episodes=4"
         trained(options, env=training, eval_env=evaluation)
-        *validations, test = zip(*(filter(None, env.seeds) for env in evaluation.envs), strict=True)
+        played = zip(*(env.seeds for env in evaluation.envs), strict=True)
+        *validations, test = list(played)[::2]  # each is followed by an episode that is not played
         assert len(validations) == 3
         assert len(set(validations)) == 1
-        groups += [[env.seeds[0] for env in training.envs], validations[0], test]
+        groups += [*(env.seeds for env in training.envs), validations[0], test]
         assert all(env.closed for env in training.envs + evaluation.envs)
-    assert len({seed for group in groups for seed in group}) == 2 * 3 * 4
+    seeds = [seed for group in groups for seed in group]
+    assert len(set(seeds)) == len(seeds) == 2 * 4 * (11 + 2)
 
 
 def test_an_evaluation_env_with_other_spaces_is_refused(tmp_path):

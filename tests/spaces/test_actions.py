@@ -4,7 +4,7 @@ import torch
 from gymnasium.spaces import Box, Discrete
 
 from ppo.spaces.actions import ActionDecoder
-from ppo.spaces.kinds import space_from_data, space_to_data
+from ppo.spaces.saving import space_from_data, space_to_data
 
 LARGEST = np.finfo(np.float32).max
 BOXES = [

@@ -1,0 +1,19 @@
+# Go to the one of four doors that the mission names. Needs the minigrid extra.
+# For the same agent without the text, add network.policy_keys=[image,direction].
+env:
+  id: MiniGrid-GoToDoor-5x5-v0
+  num_envs: 16
+network:
+  policy: [128, 64]
+  activation: relu
+  shared: true
+ppo:
+  total_steps: 4e5
+  minibatch_size: 256
+  epochs: 4
+  gamma: 0.95
+  entropy_coef: {decay_type: linear, initial_value: 0.02}
+eval:
+  every: 50_000
+  episodes: 32
+  test_episodes: 500

@@ -1,0 +1,89 @@
+"""Reading the labels of `env.tasks` from a CSV file as people save it."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppo.config.text_files import read_text
+from ppo.errors import ConfigError
+
+TARGET = "target"
+_KEY = "env.tasks.labels"
+_DELIMITERS = ",;\t|"
+_TITLE_LINES = 20  # the most that may stand above the header
+_BOOLS = {"true": True, "yes": True, "false": False, "no": False}
+_WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
+_DECIMAL = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+
+_Row = tuple[int, list[str]]  # its line and its cells
+
+
+def read_labels(path: Path) -> dict[str, NDArray[Any]]:
+    """Each column by its name in lower case, as ints, floats, bools or text."""
+    header, rows = _find_table(read_text(path, _KEY), path)
+    names = [name.lower() for name in header]
+    if repeated := [name for name in names if name and names.count(name) > 1]:
+        raise ConfigError(f"{path} has two columns named {repeated[0]}", _KEY)
+    columns: dict[str, list[str]] = {name: [] for name in names if name}
+    for line, cells in rows:
+        if any(cells[len(names) :]):
+            raise ConfigError(
+                f"{path}:{line} has {len(cells)} cells under {len(names)} headings. Put text that "
+                "holds the separator in double quotes",
+                _KEY,
+            )
+        by_name = dict(zip(names, cells, strict=False))
+        if not by_name.get(TARGET):
+            raise ConfigError(f"{path}:{line} has no {TARGET}", _KEY)
+        for name, column in columns.items():
+            column.append(by_name.get(name, ""))
+    columns[TARGET] = [cell.lower() for cell in columns[TARGET]]
+    return {name: typed(cells) for name, cells in columns.items()}
+
+
+def typed(cells: list[str]) -> NDArray[Any]:
+    """A column in the narrowest type that holds all of it. Among numbers, a gap is NaN."""
+    if all(cell.lower() in _BOOLS for cell in cells):
+        return np.array([_BOOLS[cell.lower()] for cell in cells], bool)
+    if all(map(_WHOLE.fullmatch, cells)):
+        return np.array(list(map(int, cells)), np.int64)
+    if any(cells) and all(map(_DECIMAL.fullmatch, filter(None, cells))):
+        return np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+    return np.array(cells, str)
+
+
+def _find_table(text: str, path: Path) -> tuple[list[str], Iterator[_Row]]:
+    """The header is the first row with a cell that says "target", under any separator."""
+    found = []
+    for delimiter in _DELIMITERS:
+        rows = _rows(text, delimiter, path)
+        try:
+            for _, (line, cells) in zip(range(_TITLE_LINES + 1), rows, strict=False):
+                if TARGET in map(str.lower, cells):
+                    found.append((line, cells, rows))
+                    break
+        except ConfigError:  # its quotes make no sense with this separator
+            continue
+    if not found:
+        start = next(filter(str.strip, text.splitlines()), "")
+        raise ConfigError(f"{path} has no column named {TARGET}. It begins: {start!r:.80}", _KEY)
+    _, header, rows = min(found, key=lambda each: (each[0], -len(each[1])))
+    return header, rows
+
+
+def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
+    lines = io.StringIO(unicodedata.normalize("NFC", text), newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(stripped := [cell.strip() for cell in cells]):
+                yield reader.line_num, stripped
+    except csv.Error as error:
+        raise ConfigError(f"{path}:{reader.line_num} is not CSV: {error}", _KEY) from None

@@ -1,0 +1,63 @@
+"""Which samples make up each minibatch. Indices are time * num_envs + env, and never a reset step.
+
+What is drawn is a sequence of an env's steps; without memory its length is 1.
+"""
+
+import torch
+
+from ppo.config.schema import PPOConfig
+
+# Added to each advantage's size, as a share of their mean. It bounds the importance weights.
+_PRIORITY_FLOOR = 0.01
+
+
+def draw_epochs(valid: torch.Tensor, priorities: torch.Tensor, config: PPOConfig) -> torch.Tensor:
+    """Sample indices, [epoch, minibatch, sample]."""
+    size, length = config.minibatch_size, config.sequence_length or 1
+    if not config.priority_exponent:
+        return shuffled_epochs(valid, size, config.epochs, length)
+    sequences = _sequences(valid, length)
+    draws = config.epochs * -(-sequences.numel() // size) * size // length
+    order = torch.multinomial(priorities[sequences].sum(1).cpu(), draws, replacement=True)
+    return sequences[order.to(valid.device)].view(config.epochs, -1, size)
+
+
+def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int, length: int = 1) -> torch.Tensor:
+    """An epoch visits every transition.
+
+    If they do not divide evenly, the last minibatch is filled up with the epoch's first ones, so
+    that every step has the same shape.
+    """
+    sequences = _sequences(valid, length)
+    count, per_minibatch = len(sequences), size // length
+    if count == per_minibatch:  # one minibatch of everything, whose order does not matter
+        return sequences.view(-1).expand(epochs, 1, size)
+    slots = torch.arange(-(-count // per_minibatch) * per_minibatch) % count
+    order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
+    return sequences[order.to(valid.device)].view(epochs, -1, size)
+
+
+def prioritize(
+    advantages: torch.Tensor, valid: torch.Tensor, config: PPOConfig
+) -> torch.Tensor | None:
+    """[sample, 3]: each one's priority, probability and weight. None if all are drawn alike."""
+    if not config.priority_exponent:
+        return None
+    sizes, count = advantages.abs().flatten().double() * valid.flatten(), valid.sum()
+    sizes = sizes + _PRIORITY_FLOOR * sizes.sum() / count + 1e-12
+    priorities = (sizes / sizes.max()) ** config.priority_exponent  # the largest is 1
+    sequences = _sequences(valid, config.sequence_length or 1)
+    chances = priorities[sequences].sum(1, keepdim=True).expand_as(sequences).flatten()
+    probabilities = torch.zeros_like(sizes).index_add_(0, sequences.flatten(), chances)
+    probabilities /= chances.sum()
+    weights = ((count * probabilities) ** -config.priority_correction).where(valid.flatten(), 0)
+    return torch.stack([priorities, probabilities, weights], 1).float()
+
+
+def _sequences(valid: torch.Tensor, length: int) -> torch.Tensor:
+    """[sequence, step]. One may run on into the next env's steps, or the last into the first's."""
+    if length == 1:
+        return valid.flatten().nonzero()
+    by_env = torch.arange(valid.numel(), device=valid.device).view_as(valid).T[valid.T]
+    slots = torch.arange(-(-len(by_env) // length) * length, device=valid.device)
+    return by_env[slots % max(len(by_env), 1)].view(-1, length)

@@ -1,0 +1,106 @@
+"""Action masks: a row of bools per env, with an entry for each value of each discrete choice."""
+
+import copy
+import itertools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.spaces.kinds import Space, choices
+from ppo.spaces.layout import Layout, is_below
+
+MASK_KEY = "action_mask"
+
+
+class MaskFormat:
+    """The choices are the numbers of the Discrete and MultiDiscrete parts, in the parts' order."""
+
+    def __init__(self, action_space: Space) -> None:
+        self.layout = Layout(action_space)
+        self._choices = [each for part in self.layout.parts.values() for each in choices(part)]
+        edges = [0, *itertools.accumulate(count for _, count in self._choices)]
+        self._slices = list(itertools.starmap(slice, itertools.pairwise(edges)))
+        self.size = edges[-1]
+
+    def row(self, mask: Any) -> Array:
+        """One env's mask: flat, as in sb3-contrib, or nested like the space, as in Gymnasium."""
+        return self._checked(_flatten(mask, ()), ())
+
+    def rows(self, masks: Any, count: int) -> Array:
+        """`count` masks: an array, a list of masks, or a dict or tuple of arrays."""
+        listed = isinstance(masks, list) or getattr(masks, "dtype", None) == np.dtype(object)
+        if listed or (isinstance(masks, tuple) and all(np.ndim(each) == 1 for each in masks)):
+            # A vector env's info holds None for an env that gave no mask.
+            every = np.ones(self.size, bool)
+            masks = arrays.concatenate([self.row(every if m is None else m)[None] for m in masks])
+        return self._checked(_flatten(masks, (count,)), (count,))
+
+    def in_observations(self, batch: Array) -> Array | None:
+        """The masks among packed observations, if they hold any."""
+        named = arrays.named(batch).items()
+        parts = [part.reshape(len(batch), -1) for name, part in named if is_below(name, MASK_KEY)]
+        return self.rows(tuple(parts), len(batch)) if parts else None
+
+    def allows_nothing(self, rows: Array) -> Array:
+        """For each env, whether one of its choices has no legal value."""
+        empty = ~rows[:, self._slices[0]].any(1)
+        for choice in self._slices[1:]:
+            empty |= ~rows[:, choice].any(1)
+        return empty
+
+    def allows(self, row: Array, action: Any) -> bool:
+        parts = arrays.named(self.layout.batch(action, "action")[0])
+        values = [v for n, s in self.layout.parts.items() if choices(s) for v in parts[n].ravel()]
+        chosen = zip(self._slices, values, self._choices, strict=True)
+        return all(row[choice][value - start] for choice, value, (start, _) in chosen)
+
+    def _checked(self, flat: Array, leading: tuple[int, ...]) -> Array:
+        if flat.shape != (*leading, self.size):
+            raise ValueError(
+                f"it has {flat.shape[-1]} entries, but {self.layout.space} needs {self.size}: one "
+                "for each value of each Discrete or MultiDiscrete choice"
+            )
+        legal = flat != 0
+        if (flat != legal).any():
+            raise ValueError(f"its entries must be 0 or 1, not {flat[flat != legal][0]}")
+        return legal
+
+
+class RandomActions:
+    """Seeded, uniformly random actions, among the legal ones where there is a mask."""
+
+    def __init__(self, action_space: Space, seed: int) -> None:
+        self._layout = Layout(copy.deepcopy(action_space))
+        self._layout.space.seed(seed)
+
+    def __call__(self, count: int, masks: NDArray[np.bool_] | None) -> Array:
+        """Packed arrays, [count, ...]."""
+        parts, offset = {}, 0
+        for name, space in self._layout.parts.items():
+            parts[name] = np.array([space.sample() for _ in range(count)])
+            for column, (start, size) in enumerate(choices(space) if masks is not None else []):
+                assert masks is not None
+                draws = space.np_random.random((count, size)) + masks[:, offset : offset + size]
+                parts[name].reshape(count, -1)[:, column] = start + draws.argmax(1)
+                offset += size
+        return self._layout.pack(parts)
+
+
+def _flatten(mask: Any, leading: tuple[int, ...]) -> Array:
+    if isinstance(mask, Mapping):
+        # In a vector env's info, "_key" says which envs gave "key".
+        markers = {f"_{key}" for key in mask}
+        mask = [mask[key] for key in sorted(mask, key=str) if key not in markers]
+    if isinstance(mask, list | tuple) and not all(map(np.isscalar, mask)):
+        parts = [_flatten(part, leading) for part in mask if part is not None]
+        return arrays.namespace(parts[0]).concatenate(parts, -1) if parts else np.empty(0)
+    array = mask if arrays.is_tensor(mask) else np.asarray(mask)
+    if isinstance(array, np.ndarray) and array.dtype.kind not in "biuf":
+        raise ValueError(f"it must hold bools or numbers, but is {mask!r:.80}")
+    if tuple(array.shape[: len(leading)]) != leading:
+        raise ValueError(f"it has shape {tuple(array.shape)}, for {leading[0]} observations")
+    return array.reshape(*leading, -1)

@@ -1,0 +1,213 @@
+"""The preprocessors of spaces that are not nested."""
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.errors import ConfigError, PPOError, warn
+from ppo.spaces.batching import torch_dtype
+from ppo.spaces.images import channels_first
+from ppo.spaces.kinds import Space, choices, is_byte_image
+from ppo.spaces.layout import Layout
+from ppo.spaces.vocabulary import Vocabulary, split_words
+
+_LARGEST_INDEX = 2**24  # float32 holds every whole number up to here
+_SENTENCES_CACHED = 10_000
+
+
+class Preprocessor(ABC):
+    """From observations to float32 network inputs, in two halves.
+
+    `store` gives the compact tensors that a rollout keeps: bytes, indices, token ids. `encode`
+    widens those, a minibatch at a time and with tensor operations alone.
+    """
+
+    def __init__(self, space: Space, observation_space: Space, shape: Any, size: int) -> None:
+        self.layout = Layout(space)
+        self.observation_space = observation_space  # of the result
+        self.shape = shape
+        self.size = size
+
+    def transform(self, observation: Any) -> Any:
+        """One observation, a list of them or a nested batch. Tensors give tensors."""
+        batch, single = self.layout.batch(observation)
+        result = arrays.each(torch.Tensor.float, self.encode(self.store(batch)))
+        if not any(map(arrays.is_tensor, arrays.named(batch).values())):
+            result = result.numpy()
+        result = arrays.each(lambda part: part[0, ...], result) if single else result
+        return self.layout.nested_batch(result) if type(result) is arrays.ArrayDict else result
+
+    @abstractmethod
+    def store(self, batch: Array) -> Array:
+        """New tensors, from a batch as `Layout.batch` gives it."""
+
+    @abstractmethod
+    def encode(self, stored: Array) -> Array:
+        """[..., *stored_shape] to [..., *shape]."""
+
+    @abstractmethod
+    def blank(self, *leading: int) -> Array:
+        """Stored zeros, to size things by."""
+
+
+class Part(Preprocessor):
+    """Where `table_sizes` is not empty, `encode` gives indices for the network to embed."""
+
+    table_sizes: tuple[int, ...] = ()
+
+    def __init__(self, space: Space, low: Any, high: Any, shape: tuple[int, ...], dtype: Any):
+        limit = np.finfo(np.float32).max
+        low, high = (np.broadcast_to(np.asarray(each, float), shape) for each in (low, high))
+        low, high = (np.where(abs(b) > limit, np.copysign(np.inf, b), b) for b in (low, high))
+        result = spaces.Box(low.astype(np.float32), high.astype(np.float32), shape)
+        super().__init__(space, result, shape, math.prod(shape))
+        self.stored_shape: tuple[int, ...] = space.shape or ()
+        self._numpy_dtype, self.dtype = dtype, torch_dtype(dtype)
+
+    def store(self, batch: Array) -> torch.Tensor:
+        if isinstance(batch, torch.Tensor):
+            return batch.detach().to(self.dtype, copy=True)
+        return torch.from_numpy(np.array(batch, self._numpy_dtype, order="C"))
+
+    def blank(self, *leading: int) -> torch.Tensor:
+        return torch.zeros((*leading, *self.stored_shape), dtype=self.dtype)
+
+    def leading(self, stored: torch.Tensor) -> torch.Size:
+        return stored.shape[: stored.ndim - len(self.stored_shape)]
+
+
+class Numbers(Part):
+    """A Box or MultiBinary space, as it is. float64 stays until it has been normalised."""
+
+    def __init__(self, space: Space) -> None:
+        low, high = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
+        exact = np.can_cast(np.dtype(space.dtype), np.float32)
+        super().__init__(space, low, high, space.shape or (), np.float32 if exact else np.float64)
+
+    def encode(self, stored: torch.Tensor) -> torch.Tensor:
+        return stored if stored.dtype == torch.float32 else stored.float()
+
+
+class Pixels(Part):
+    """Byte images, scaled to [0, 1]. They stay bytes until then: a quarter of the memory."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        super().__init__(space, 0, 1, space.shape, np.uint8)
+        self._scale = 1 / max(int(space.high.max()), 1)
+
+    def encode(self, stored: torch.Tensor) -> torch.Tensor:
+        if stored.ndim == 4 and len(self.shape) == 2:
+            # Gray frames become channels: reorder them while they are small.
+            stored = stored.contiguous(memory_format=torch.channels_last)
+        return stored.float().mul_(self._scale)
+
+
+class Symbols(Part):
+    """A byte image whose values name things, as in MiniGrid. Each value becomes a channel."""
+
+    def __init__(self, space: spaces.Box, symbols: int) -> None:
+        self.symbols, self._first = symbols, channels_first(space.shape)
+        size = space.shape[1:] if self._first else space.shape[:2]
+        channels = math.prod(space.shape) // math.prod(size) * symbols
+        super().__init__(space, 0, 1, (*size, channels), np.uint8)
+
+    def store(self, batch: Array) -> torch.Tensor:
+        if len(batch) and (largest := int(batch.max())) >= self.symbols:
+            raise PPOError(
+                f"An image holds the value {largest}, but network.image_symbols is {self.symbols}. "
+                "Raise it, or set it to 0 if the bytes are brightness."
+            )
+        return super().store(batch)
+
+    def encode(self, stored: torch.Tensor) -> torch.Tensor:
+        cells = stored.movedim(-3, -1) if self._first else stored
+        values = torch.arange(self.symbols, dtype=torch.uint8, device=stored.device)
+        return (cells.unsqueeze(-1) == values).float().reshape(*self.leading(stored), *self.shape)
+
+
+class Choices(Part):
+    """Discrete or MultiDiscrete: one-hot, or indices from 0 if one has over `limit` values."""
+
+    def __init__(self, space: Space, limit: int) -> None:
+        counts = [count for _, count in choices(space)]
+        if max(counts) > _LARGEST_INDEX:
+            raise ConfigError(
+                f"{space} has too many values to learn an embedding for each. Split it into the "
+                "numbers of a MultiDiscrete space, in a gymnasium.ObservationWrapper",
+                "env.id",
+            )
+        if max(counts) > limit:
+            self.table_sizes = tuple(counts)
+            super().__init__(space, 0, np.array(counts) - 1, (len(counts),), np.int64)
+        else:
+            super().__init__(space, 0, 1, (sum(counts),), np.int64)
+        # Neighbours with the same values are encoded together: a whole board in one operation.
+        self._runs = [(*each, len(list(run))) for each, run in itertools.groupby(choices(space))]
+
+    def encode(self, stored: torch.Tensor) -> torch.Tensor:
+        pieces = stored.reshape(*self.leading(stored), -1).split([n for *_, n in self._runs], -1)
+        results = []
+        for piece, (start, count, _) in zip(pieces, self._runs, strict=True):
+            if self.table_sizes:
+                results.append(piece - start)
+            else:
+                values = torch.arange(start, start + count, device=stored.device)
+                results.append((piece.unsqueeze(-1) == values).flatten(-2).float())
+        return results[0] if len(results) == 1 else torch.cat(results, -1)
+
+    def blank(self, *leading: int) -> torch.Tensor:
+        starts = torch.tensor([start for start, _ in choices(self.layout.space)])
+        return super().blank(*leading) + starts.view(self.stored_shape)
+
+
+class Tokens(Part):
+    """Text as `length` token ids, padded at the end."""
+
+    def __init__(self, space: Space, vocabulary: Vocabulary, length: int, characters: bool) -> None:
+        super().__init__(space, 0, len(vocabulary) - 1, (length,), np.int64)
+        self.vocabulary, self.characters, self.stored_shape = vocabulary, characters, (length,)
+        self.table_sizes = (len(vocabulary),)
+        self._cache: dict[str, Any] = {}
+        self._warned_of_length = False
+
+    def store(self, batch: Array) -> torch.Tensor:
+        if len(self._cache) > _SENTENCES_CACHED:
+            self._cache.clear()
+        for text in batch:
+            if text not in self._cache:
+                self._cache[text] = self._ids(text)
+        return super().store([self._cache[text] for text in batch]).view(len(batch), self.size)
+
+    def encode(self, stored: torch.Tensor) -> torch.Tensor:
+        return stored
+
+    def read(self, ids: torch.Tensor) -> str:
+        """The text as the network gets it."""
+        return ("" if self.characters else " ").join(self.vocabulary.decode(ids.tolist()))
+
+    def _ids(self, text: str) -> Any:
+        tokens = list(text) if self.characters else split_words(text)
+        if len(tokens) > self.size and not self._warned_of_length:
+            self._warned_of_length = True
+            warn(
+                f"{text!r:.80} has {len(tokens)} tokens, of which only the first {self.size} are "
+                "read. Raise network.max_tokens."
+            )
+        ids = self.vocabulary.encode(tokens[: self.size])
+        return np.array(ids + [Vocabulary.PAD] * (self.size - len(ids)), np.int64)
+
+
+def array_part(space: Space, one_hot_limit: int, image_symbols: int) -> Part:
+    if choices(space):
+        return Choices(space, one_hot_limit)
+    if isinstance(space, spaces.Box) and is_byte_image(space):
+        symbolic = image_symbols and len(space.shape) <= 3
+        return Symbols(space, image_symbols) if symbolic else Pixels(space)
+    return Numbers(space)
