@@ -1,22 +1,21 @@
-"""Text files in the encodings that editors and spreadsheets save."""
+"""Reading a text file that a user wrote."""
 
-import codecs
+import json
 from pathlib import Path
 
 from ppo.errors import ConfigError
 
 
-def read_text(path: Path, key: str) -> str:
-    """UTF-8, UTF-16 with its mark, or else the Windows code page that Excel writes."""
+def read_text(path: Path, key: str | None = None, most_bytes: int | None = None) -> str:
+    """UTF-8 or UTF-16, with or without a byte order mark."""
     try:
-        raw = path.read_bytes()
-        if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            return raw.decode("utf-16")
-        try:
-            return raw.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            return raw.decode("cp1252")
+        with path.open("rb") as file:
+            raw = file.read(-1 if most_bytes is None else most_bytes + 1)
+        if most_bytes is not None and len(raw) > most_bytes:
+            raise ConfigError(f"is larger than the limit of {most_bytes:,} bytes", key, str(path))
+        return raw.decode(json.detect_encoding(raw))
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}", key) from None
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not text. Save it as UTF-8", key) from None
+    except UnicodeDecodeError as error:
+        line = raw.count(b"\n", 0, error.start) + 1
+        raise ConfigError("not UTF-8 text. Save it as UTF-8", key, f"{path}:{line}") from None

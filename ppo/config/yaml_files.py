@@ -1,6 +1,5 @@
 """YAML to plain data with the line of every key, and back."""
 
-import codecs
 import io
 import warnings
 from collections.abc import Iterator
@@ -13,8 +12,10 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
 from ppo.config.scalars import parse_number
+from ppo.config.text_files import read_text
 from ppo.errors import ConfigError
 
+MAX_BYTES = 2**21
 MAX_VALUES = 100_000  # counted after aliases are expanded
 _TAG = "tag:yaml.org,2002:"
 _FREE_FORM = ("kwargs", "options")  # keys below these are the user's own, so their case matters
@@ -22,16 +23,7 @@ _FREE_FORM = ("kwargs", "options")  # keys below these are the user's own, so th
 
 def read_yaml(path: Path) -> tuple[Any, dict[str, str]]:
     """The data in a file, and "file:line" for each dotted key."""
-    try:
-        raw = path.read_bytes()
-    except OSError as error:
-        raise ConfigError(f"cannot be read: {error.strerror}", place=str(path)) from None
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = raw.decode("utf-16" if utf16 else "utf-8-sig")
-    except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise ConfigError("not UTF-8 text. Save it as UTF-8", place=f"{path}:{line}") from None
+    text = read_text(path, most_bytes=MAX_BYTES)
     reader = _Reader(str(path), numbered=True)
     return reader.read(text, ""), reader.places
 

@@ -10,7 +10,8 @@ import torch
 from ppo.errors import ConfigError
 
 # A cold compilation takes up to 20 seconds, and saves about a millisecond per minibatch and a
-# tenth of that per acting step. The choice ignores the cache, so that a seed always gives one run.
+# tenth of that per acting step. With memory, both grow with the sequences' length.
+# The choice ignores the cache, so that a seed always gives one run.
 STEPS_WORTH_COMPILING = 25_000
 ACTIONS_WORTH_COMPILING = 60_000
 _STEPS_WORTH_A_GRAPH = 200

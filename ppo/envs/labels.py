@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ppo.config.text_files import read_text
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, warn
 
 TARGET = "target"
 _KEY = "env.tasks.labels"
@@ -20,7 +20,7 @@ _DELIMITERS = ",;\t|"
 _TITLE_LINES = 20  # the most that may stand above the header
 _BOOLS = {"true": True, "yes": True, "false": False, "no": False}
 _WHOLE = re.compile(r"[-+]?[0-9]{1,18}")
-_DECIMAL = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
+_DECIMAL = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)(e[-+]?[0-9]+)?|nan|-?inf", re.I)
 
 _Row = tuple[int, list[str]]  # its line and its cells
 
@@ -32,7 +32,9 @@ def read_labels(path: Path) -> dict[str, NDArray[Any]]:
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise ConfigError(f"{path} has two columns named {repeated[0]}", _KEY)
     columns: dict[str, list[str]] = {name: [] for name in names if name}
+    lines = []
     for line, cells in rows:
+        lines.append(line)
         if any(cells[len(names) :]):
             raise ConfigError(
                 f"{path}:{line} has {len(cells)} cells under {len(names)} headings. Put text that "
@@ -45,18 +47,32 @@ def read_labels(path: Path) -> dict[str, NDArray[Any]]:
         for name, column in columns.items():
             column.append(by_name.get(name, ""))
     columns[TARGET] = [cell.lower() for cell in columns[TARGET]]
-    return {name: typed(cells) for name, cells in columns.items()}
+    labels = {name: typed(cells) for name, cells in columns.items()}
+    for name, cells in columns.items():
+        odd = [row for row, cell in enumerate(cells) if not _is_number_or_bool(cell)]
+        if labels[name].dtype.kind == "U" and 0 < len(odd) < len(cells) / 2:
+            warn(
+                f"{path}:{lines[odd[0]]} has {cells[odd[0]]!r} in the column {name}, so the env "
+                "gets that whole column as text, although it mostly holds numbers or bools."
+            )
+    return labels
 
 
 def typed(cells: list[str]) -> NDArray[Any]:
     """A column in the narrowest type that holds all of it. Among numbers, a gap is NaN."""
-    if all(cell.lower() in _BOOLS for cell in cells):
-        return np.array([_BOOLS[cell.lower()] for cell in cells], bool)
     if all(map(_WHOLE.fullmatch, cells)):
         return np.array(list(map(int, cells)), np.int64)
-    if any(cells) and all(map(_DECIMAL.fullmatch, filter(None, cells))):
-        return np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
-    return np.array(cells, str)
+    if not any(cells) or not all(map(_is_number_or_bool, filter(None, cells))):
+        return np.array(cells, str)
+    if all(cell.lower() in _BOOLS for cell in cells):
+        return np.array([_BOOLS[cell.lower()] for cell in cells])
+    numbers = np.array([float(_BOOLS.get(c.lower(), c.replace(",", ".") or "nan")) for c in cells])
+    whole = (abs(numbers) < 2**53).all() and (numbers == numbers.round()).all()
+    return numbers.astype(np.int64) if whole else numbers
+
+
+def _is_number_or_bool(cell: str) -> bool:
+    return cell.lower() in _BOOLS or _DECIMAL.fullmatch(cell) is not None
 
 
 def _find_table(text: str, path: Path) -> tuple[list[str], Iterator[_Row]]:
@@ -79,11 +95,11 @@ def _find_table(text: str, path: Path) -> tuple[list[str], Iterator[_Row]]:
 
 
 def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
-    lines = io.StringIO(unicodedata.normalize("NFC", text), newline="")
+    lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:
         for cells in reader:
-            if any(stripped := [cell.strip() for cell in cells]):
+            if any(stripped := [unicodedata.normalize("NFKC", c).strip() for c in cells]):
                 yield reader.line_num, stripped
     except csv.Error as error:
         raise ConfigError(f"{path}:{reader.line_num} is not CSV: {error}", _KEY) from None

@@ -96,7 +96,7 @@ CLEAN = 'target,coin,weight,sentence\nred,true,0.5,"go, café"\nblue,false,2,sto
     [
         CLEAN.encode(),
         CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r").encode("cp1252"),
+        CLEAN.replace("\n", "\r").replace(" ", "\xa0").encode(),
         "Target\tCOIN\tweight\tsentence\nRed\tTRUE\t.5\tgo, café\nBLUE\tno\t2\tstop".encode(
             "utf-16"
         ),
@@ -139,6 +139,12 @@ def test_bad_files(overrides, labels, message):
         Path("labels.csv").write_text(labels)
     with pytest.raises(ConfigError, match=message):
         envs_of(overrides)
+
+
+def test_one_bad_cell_among_numbers_is_pointed_out():
+    Path("labels.csv").write_text("target,coin\n1.0,0\n2,#DIV/0!\n1e0,1\n")
+    with pytest.warns(PPOWarning, match=r"labels\.csv:3 has '#DIV/0!' in the column coin"):
+        assert read_labels(Path("labels.csv"))["target"].tolist() == [1, 2, 1]
 
 
 def test_an_env_that_takes_no_prompts_and_too_few_envs():
