@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -c constraints.txt -e
 
-.PHONY: install train tensorboard test lint format bench gpu-check
+.PHONY: install train tensorboard test lint format bench soak gpu-check
 
 install: $(VENV)/.base
 
@@ -39,6 +39,9 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.backends
 	$(BIN)/python -m benchmarks.memory
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak $(ARGS)
 
 gpu-check: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"

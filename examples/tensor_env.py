@@ -36,6 +36,15 @@ class Reach(VectorEnv):
         self.age = torch.zeros(self.num_envs, dtype=torch.int64, device=self.device)
         return self.state, {}
 
+    def state_dict(self) -> dict[str, torch.Tensor]:
+        """With this and `load_state_dict`, a run resumes exactly."""
+        return {"state": self.state, "age": self.age, "random": self.generator.get_state()}
+
+    def load_state_dict(self, saved: dict[str, torch.Tensor]) -> None:
+        self.state, self.age = saved["state"].to(self.device), saved["age"].to(self.device)
+        if saved["random"].shape == self.generator.get_state().shape:  # the same kind of device
+            self.generator.set_state(saved["random"])
+
     def step(self, actions: torch.Tensor) -> tuple[Any, ...]:
         velocity = 0.8 * self.state[:, 2:] + 0.2 * actions
         position = (self.state[:, :2] + 0.1 * velocity).clamp(-2, 2)

@@ -13,6 +13,7 @@ _MODULES = {
     "Config": "config.schema",
     "ConfigError": "errors",
     "CustomLRScheduler": "optim.learning_rate",
+    "EnvError": "errors",
     "Evaluation": "rollout.evaluation",
     "KeepFeatures": "envs.wrappers",
     "NonFiniteError": "errors",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from ppo.diagnostics.stuck import simulation_is_stuck as simulation_is_stuck
     from ppo.envs.wrappers import KeepFeatures as KeepFeatures
     from ppo.errors import ConfigError as ConfigError
+    from ppo.errors import EnvError as EnvError
     from ppo.errors import NonFiniteError as NonFiniteError
     from ppo.errors import PPOError as PPOError
     from ppo.errors import PPOWarning as PPOWarning

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from ppo.errors import PPOError
+from ppo.errors import ConfigError, PPOError
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -78,6 +78,22 @@ class AgentModules:
             name: part.state_dict() if isinstance(part, nn.Module) else part
             for name, part in self._added()
         }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        parts = dict(self._added())
+        try:
+            if differing := parts.keys() ^ state.keys():
+                raise RuntimeError(
+                    f"self.{min(differing)} is in only one of them. Create modules in __init__ or "
+                    "on_train_start"
+                )
+            for name, part in parts.items():
+                if isinstance(part, nn.Module):
+                    part.load_state_dict(state[name])
+                else:
+                    part.detach().copy_(state[name].view_as(part))
+        except RuntimeError as error:
+            raise ConfigError(f"the saved agent does not fit this one: {error}") from None
 
     def _parameters(self) -> list[torch.Tensor]:
         parts = [self._agent.network, *(part for _, part in self._added())]

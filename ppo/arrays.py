@@ -96,6 +96,11 @@ def is_text(part: Any) -> bool:
     return isinstance(part, np.ndarray) and part.dtype == object
 
 
+def equal(first: Array, second: Array) -> bool:
+    ours, theirs = named(to_numpy(first)), named(to_numpy(second))
+    return ours.keys() == theirs.keys() and all(np.array_equal(ours[n], theirs[n]) for n in ours)
+
+
 def namespace(array: Array) -> Any:
     """numpy or torch. Both take Python's bool, int and float as dtypes."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]

@@ -1,14 +1,19 @@
 """From a config to the parts of an agent. All bad input is refused here, before a run begins."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 from gymnasium.vector import VectorEnv
 
 from ppo.agent_modules import is_plain
 from ppo.config.loading import ConfigSource, load_config
+from ppo.config.policy_keys import inherit_policy, require_same_policy
 from ppo.config.references import import_object, reference_to
+from ppo.config.schedule import as_mapping, is_trainable
 from ppo.config.schema import Config, Options
 from ppo.config.section import validate
 from ppo.engines.choice import ACTIONS_WORTH_COMPILING, EAGER, EngineChoice, choose_engine
@@ -17,9 +22,12 @@ from ppo.engines.loop import RowLoop
 from ppo.envs.builder import EnvSource
 from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
+from ppo.footprint import check_rollout_fits
+from ppo.policy.loading import load_weights
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
 from ppo.policy.spec import NetworkSpec
+from ppo.records.checkpoints import load_checkpoint
 from ppo.records.run_folder import check_folder_is_free
 from ppo.resolution import resolve_masks, resolve_spaces
 from ppo.rollout.collector import Collector
@@ -65,6 +73,9 @@ def assemble(
         options = validate(agent.Options, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
 
+        config, parent = _with_parent(config)
+        check_rollout_fits(config)
+
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
         envs = open_envs(config, config.env.num_envs, env)
         on_failure.callback(envs.close)
@@ -74,9 +85,11 @@ def assemble(
         config = resolve_masks(config, envs)
         seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
         spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
-        policy = Policy(agent.network_class(spec))
+        check_rollout_fits(config, spec)
+        policy = _build_policy(agent, spec, parent)
         work = policy.network.multiply_adds()
         hardware = choose_hardware(config, work, envs.device, envs.parallel)
+        check_rollout_fits(config, spec, hardware.device)
         updating, acting = _choose_engines(config, hardware, work)
         policy.network.to(hardware.device)
         policy.network.in_bfloat16 = config.run.precision == "bfloat16"
@@ -108,6 +121,41 @@ def minibatch_engine(agent: "PPO", choice: EngineChoice) -> RowLoop:
     if choice.name == "eager" and agent.owned.can_change:
         acting.program.probe = acting.program.step  # no other engine is watching the network
     return engine
+
+
+def _with_parent(config: Config) -> tuple[Config, dict[str, Any] | None]:
+    """The checkpoint that `run.init_from` names, and the config with what it inherits from it."""
+    if config.run.init_from is None or config.origin.resuming:
+        return config, None
+    with _blaming("run.init_from"):
+        _, parent = load_checkpoint(config.run.init_from, "last")
+    config = config.replace("run", init_from=str(Path(config.run.init_from).expanduser().resolve()))
+    return inherit_policy(config, load_config(parent["config"])), parent
+
+
+def _build_policy(agent: "type[PPO]", spec: NetworkSpec, parent: dict[str, Any] | None) -> Policy:
+    try:
+        policy = Policy(agent.network_class(spec))
+    except RuntimeError as error:
+        if "allocate" not in str(error) and "overflow" not in str(error):
+            raise
+        raise ConfigError(f"is too large for this machine's memory: {error}", "network") from None
+    if parent is not None:
+        require_same_policy(spec.config, load_config(parent["config"]))
+        with _blaming("run.init_from"):
+            load_weights(policy, parent)
+        if (std := spec.config.ppo.std) is not None and not is_trainable(std):
+            policy.network.set_std(torch.tensor(as_mapping(std).initial_value))
+    return policy
+
+
+@contextmanager
+def _blaming(key: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        error.key = key
+        raise
 
 
 def _choose_engines(

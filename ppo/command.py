@@ -1,22 +1,19 @@
 """The frame of every command: arguments in; errors, warnings and an exit status out."""
 
 import argparse
+import io
 import os
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from types import FrameType
 from typing import Any
 
 from ppo.config.loading import load_config
 from ppo.config.scalars import parse_number
 from ppo.config.schema import Config
-from ppo.errors import ConfigError, PPOError, PPOWarning
-
-
-class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which stops a run just as Ctrl-C does."""
+from ppo.errors import ConfigError, PPOError, PPOWarning, printable
+from ppo.signals import Interrupted, interrupt
 
 
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -57,7 +54,9 @@ def run_command(action: Callable[[], None]) -> int:
 
     An exception that is not ours, such as one from the user's env, keeps its traceback.
     """
-    previous_handler = signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must not end a run
+        sys.stdout.reconfigure(errors="backslashreplace")
+    previous_handler = signal.signal(signal.SIGTERM, interrupt)
     try:
         with warnings.catch_warnings():
             _shorten_our_warnings()
@@ -65,20 +64,16 @@ def run_command(action: Callable[[], None]) -> int:
     except PPOError as error:
         _print(f"error: {error}", error)
         return 2 if isinstance(error, ConfigError) else 1
-    except KeyboardInterrupt as interrupt:
-        _print("Interrupted.", interrupt)
-        return 128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT)
+    except KeyboardInterrupt as stop:
+        _print("Interrupted.", stop)
+        return 128 + (stop.number if isinstance(stop, Interrupted) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     return 0
 
 
-def _terminate(number: int, frame: FrameType | None) -> None:
-    raise _Terminated
-
-
 def _print(message: str, error: BaseException) -> None:
-    print(message, *getattr(error, "__notes__", []), sep="\n", file=sys.stderr)
+    print(printable("\n".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
 
 
 def _shorten_our_warnings() -> None:

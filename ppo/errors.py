@@ -1,9 +1,12 @@
 """The errors and the warning that ppo raises on purpose."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable
 from typing import Any
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class PPOError(Exception):
@@ -43,12 +46,29 @@ class NonFiniteError(PPOError):
         self.tensors = tensors or {}
 
 
+class EnvError(PPOError):
+    """An env raised, exited or hung. `env` is its index; None for a whole vector env."""
+
+    def __init__(self, message: str, env: int | None = None) -> None:
+        super().__init__(message)
+        self.env = env
+
+
+class WriteError(PPOError):
+    """A file of the run could not be written."""
+
+
 class PPOWarning(UserWarning):
     """The run can go on, but probably not as intended."""
 
 
+def printable(text: str) -> str:
+    """`text` with what could drive a terminal, or could not be encoded, written as an escape."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
 def warn(message: str) -> None:
-    warnings.warn(message, PPOWarning, stacklevel=2)
+    warnings.warn(printable(message), PPOWarning, stacklevel=2)
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | None:

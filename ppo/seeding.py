@@ -9,6 +9,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -54,6 +55,25 @@ def seed_loaded_libraries(seed: int) -> None:
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
         sys.modules["torch"].manual_seed(seed)
+
+
+def random_states() -> dict[str, Any]:
+    """Of the global generators."""
+    import torch
+
+    gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
+    own = {"python": random.getstate(), "numpy": np.random.get_state()}
+    return own | {"torch": torch.get_rng_state(), "gpus": gpus}
+
+
+def set_random_states(states: dict[str, Any]) -> None:
+    import torch
+
+    random.setstate(states["python"])
+    np.random.set_state(states["numpy"])
+    torch.set_rng_state(states["torch"])
+    if torch.cuda.is_initialized():
+        torch.cuda.set_rng_state_all(states["gpus"][: torch.cuda.device_count()])
 
 
 @contextmanager

@@ -12,8 +12,8 @@ from gymnasium import spaces
 
 import ppo
 from ppo.config.schema import ConvLayer
-from ppo.cpus import usable_cpus
 from ppo.envs.masking import PLACES
+from ppo.machine import usable_cpus
 from ppo.policy.network import ActorCritic
 from ppo.spaces.kinds import Space, is_text
 from ppo.spaces.layout import Layout

@@ -1,13 +1,15 @@
 """Proximal Policy Optimization (Schulman et al. 2017): collect, estimate advantages, update."""
 
+from collections.abc import Sequence
 from functools import cached_property, reduce
+from os import PathLike
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import torch
 from torch.nn.functional import mse_loss
 
-from ppo import assembly, checks
+from ppo import assembly, checks, resuming
 from ppo.agent_modules import AgentModules
 from ppo.config import schema
 from ppo.config.loading import ConfigSource
@@ -21,6 +23,7 @@ from ppo.optim.schedules import LearningRates, ScheduledValues
 from ppo.policy.network import ActorCritic, Output
 from ppo.policy.normalizers import RewardScaler
 from ppo.review import UpdateReview
+from ppo.rollbacks import Rollbacks
 from ppo.rollout.advantages import generalized_advantages, standardize
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.evaluation import Evaluation
@@ -62,9 +65,17 @@ class PPO:
         self._engine_choice = parts.engine
         self.steps = self.iteration = 0
         self.run_dir: Path | None = None
+        self.saved_run: resuming.SavedRun | None = None
         self._stopping = False
-        self._review = UpdateReview(self)
+        self._review, self._rollbacks = UpdateReview(self), Rollbacks(self)
         self.owned = AgentModules(self)
+
+    @classmethod
+    def resume(
+        cls, run: str | PathLike[str], overrides: Sequence[str] = (), **arguments: Any
+    ) -> Self:
+        """The agent of a run folder, ready to `train` on. `arguments` go to its constructor."""
+        return resuming.resume(cls, run, overrides, arguments)
 
     @property
     def network(self) -> ActorCritic:
@@ -83,7 +94,7 @@ class PPO:
                 self.on_iteration_start()
                 rollout = self.collect()
                 self.estimate(rollout)
-                metrics = self.update(rollout)
+                metrics = self._rollbacks.update(rollout)  # self.update, repeated if allowed
                 self.iteration += 1
                 monitor.measure(metrics)
                 self.step_schedules(metrics)
@@ -261,6 +272,8 @@ class PPO:
         """Close the envs. `train` does it itself."""
         self.collector.envs.close()
         self.evaluator.close()
+        if self.saved_run is not None:
+            self.saved_run.folder.release()
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:

@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -136,25 +135,3 @@ assert "torch" not in sys.modules
 """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_and_sets_the_exit_status(number):
-    long_run = [*TINY, "ppo.total_steps=1e9", "run.engine=eager", "eval.every=64", "run.dir=run"]
-    with subprocess.Popen(
-        [sys.executable, "-m", "ppo.train", *long_run],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # a background job ignores it
-    ) as process:
-        next(line for line in process.stdout if line.startswith("64/"))
-        process.send_signal(number)
-        _, err = process.communicate(timeout=60)
-    assert process.returncode == 128 + number
-    assert "Traceback" not in err
-    assert read_json("run")["status"] == "interrupted"
-    assert checkpoint("run")["training"]["steps"] >= 64

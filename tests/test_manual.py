@@ -26,7 +26,7 @@ def test_python_blocks_run(code):
     finished = [
         '"status": "finished"' in each.read_text() for each in Path().glob("runs/*/run.json")
     ]
-    assert finished == [True] * code.count(".train()")
+    assert finished == [True] * (code.count(".train()") - code.count(".resume("))
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))

@@ -5,14 +5,24 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ppo.config.policy_keys import require_same_policy
 from ppo.config.references import folders_holding
 from ppo.config.schema import Config, Origin
 from ppo.config.section import validate
-from ppo.config.yaml_files import canonical_name, join_key, read_override, read_yaml
+from ppo.config.text_files import read_text
+from ppo.config.yaml_files import (
+    MAX_DEPTH,
+    canonical_name,
+    dump_yaml,
+    join_key,
+    read_override,
+    read_yaml,
+)
 from ppo.errors import ConfigError, did_you_mean
 
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
+_MOST_FILES = 32
 # Keys that name a file, which is looked for beside the config that names it.
 _FILE_KEYS = (("env", "tasks", "embeddings"), ("env", "tasks", "labels"), ("network", "vocabulary"))
 
@@ -27,7 +37,7 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
         return source
     layers = _Layers()
     if isinstance(source, Config):
-        layers.origin.file = source.origin.file
+        layers.origin.file, layers.origin.resuming = source.origin.file, source.origin.resuming
         layers.add(source.model_dump(exclude_unset=True), source.origin.places)
     elif isinstance(source, Mapping):
         layers.add_document(dict(source), {}, Path())
@@ -42,6 +52,25 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     return layers.validate()
 
 
+def load_run_config(saved: Mapping[str, Any], file: Path, overrides: Sequence[str]) -> Config:
+    """The config that a run goes on with: its checkpoint's, under its file's and the overrides."""
+    layers = _Layers()
+    layers.origin.resuming = True
+    layers.add(saved, {})
+    # An unedited file is left out, since YAML would turn the tuples of a Python config into lists.
+    if file.is_file() and (not saved or read_text(file) != config_text(load_config(saved))):
+        layers.origin.file = str(file)
+        layers.add_file(file)
+    for override in overrides:
+        layers.add_override(override)
+    return layers.validate()
+
+
+def config_text(config: Config) -> str:
+    """A run's config.yaml. Without run.dir, so that training on it makes a new folder."""
+    return dump_yaml(config.replace("run", dir=None).model_dump())
+
+
 def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
     """A trained policy's config with other env or eval keys. What shaped the policy is fixed."""
     changed = load_config(config, overrides)
@@ -50,10 +79,8 @@ def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
         if key.partition(".")[0].lower() not in ("env", "eval", "python_path"):
             message = "only env and eval keys can change for a trained policy"
             raise ConfigError(message, key, "command line")
-    for name in "markov_length", "grayscale", "resize":
-        if getattr(changed.env, name) != (trained := getattr(config.env, name)):
-            message = f"is part of the policy, which was trained with {trained}"
-            raise ConfigError(message, f"env.{name}", "command line")
+    with changed.origin.locating():
+        require_same_policy(changed, config)
     cap = changed.eval.max_episode_steps or config.eval.max_episode_steps
     return changed.replace("eval", max_episode_steps=cap)
 
@@ -66,14 +93,16 @@ def shipped_configs() -> dict[str, Path]:
 
 def _find_file(name: str, folder: Path) -> Path:
     path = folder / os.path.expanduser(name)
-    if path.exists() and not path.is_dir():
+    if os.path.exists(path) and not path.is_dir():  # Path.exists raises for an overlong name
         return path
     shipped = shipped_configs()
     if name.removesuffix(".yaml") in shipped:
         return shipped[name.removesuffix(".yaml")]
-    if (path / "config.yaml").is_file():
+    if os.path.isfile(path / "config.yaml"):
         raise ConfigError(f"{path} is a folder. Did you mean {path / 'config.yaml'}?")
-    neighbours = [str(other) for other in path.parent.glob("*.y*ml")]
+    neighbours = (
+        [str(other) for other in path.parent.glob("*.y*ml")] if os.path.isdir(path.parent) else []
+    )
     hint = did_you_mean(str(path), neighbours) or did_you_mean(path.stem, shipped)
     raise ConfigError(f"no config file {path}.{hint} Shipped configs: {', '.join(shipped)}")
 
@@ -105,6 +134,8 @@ class _Layers:
                 if path.resolve() in self._files:
                     chain = " -> ".join(file.name for file in [*self._files, path])
                     raise ConfigError(f"the files extend each other in a circle: {chain}")
+                if len(self._files) >= _MOST_FILES:
+                    raise ConfigError(f"more than {_MOST_FILES} files extend one another")
             except ConfigError as error:
                 raise ConfigError(error.message, "extends", places.get("extends")) from None
             self.add_file(path)
@@ -122,6 +153,8 @@ class _Layers:
         if not equals or not all(dotted.strip().split(".")):
             message = f"expected key=value, such as run.seed=1, got {override!r}"
             raise ConfigError(message, place="command line")
+        if dotted.count(".") > MAX_DEPTH:
+            raise ConfigError(f"nested more than {MAX_DEPTH} levels deep", place="command line")
         key = ""
         for name in dotted.strip().split("."):
             key = join_key(key, canonical_name(key, name))

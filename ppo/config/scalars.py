@@ -12,6 +12,7 @@ _INTEGER = re.compile(rf"[-+]?{_DIGITS}")
 _DECIMAL = rf"(?:{_DIGITS}(?:\.(?:{_DIGITS})?)?|\.{_DIGITS})(?:[eE][-+]?[0-9]+)?"
 _NUMBER = re.compile(rf"([-+]?)({_DECIMAL})(?:\s*\^\s*([-+]?{_DECIMAL}))?")
 _LARGEST_EXACT = 2**53
+_LONGEST = 400  # characters: a float's whole range, written out
 
 
 def parse_number(text: str) -> int | float | None:
@@ -21,7 +22,7 @@ def parse_number(text: str) -> int | float | None:
     schema says which type is wanted. Powers are taken in floating point, so none takes long.
     """
     text = text.strip()
-    match = _NUMBER.fullmatch(text)
+    match = _NUMBER.fullmatch(text) if len(text) <= _LONGEST else None
     if match is None:
         return None
     sign, base, exponent = match.groups()
@@ -39,22 +40,24 @@ def parse_number(text: str) -> int | float | None:
     return value
 
 
-def _to_number(value: Any) -> int | float:
+def to_number(value: Any) -> int | float:
     number = parse_number(value) if isinstance(value, str) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
-        message = f"expected a number such as 0.5, 3e-4 or 2^10, got {value!r}"
+        message = f"expected a number such as 0.5, 3e-4 or 2^10, got {value!r:.80}"
+        if isinstance(value, str) and value.count("^") > 1:
+            message += ". A number has at most one ^"
         if isinstance(value, str) and re.fullmatch(r"[-+]?[0-9.]+,[0-9,.eE+-]+", value):
             message += ". Write decimals with a point, and group digits with _"
         raise ValueError(message)
     if isinstance(number, numbers.Integral):
         return int(number)
     if not math.isfinite(number):
-        raise ValueError(f"expected a finite number, got {value!r}")
+        raise ValueError(f"expected a finite number, up to 1e308, got {value!r}")
     return float(number)
 
 
 def _to_whole_number(value: Any) -> int:
-    number = _to_number(value)
+    number = to_number(value)
     if number != int(number):
         raise ValueError(f"expected a whole number, got {value!r}")
     return int(number)
@@ -62,7 +65,7 @@ def _to_whole_number(value: Any) -> int:
 
 AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
-Number = Annotated[float, BeforeValidator(_to_number)]
+Number = Annotated[float, BeforeValidator(to_number)]
 Positive = Annotated[Number, Field(gt=0)]
 NonNegative = Annotated[Number, Field(ge=0)]
 Fraction = Annotated[Number, Field(ge=0, le=1)]

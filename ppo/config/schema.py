@@ -113,6 +113,9 @@ class EnvConfig(Section):
     atari: bool = False
     terminal_on_life_loss: bool = False
     stuck: StuckConfig = StuckConfig()
+    step_timeout: Positive | None = 300
+    max_restarts: CountOrZero = 0
+    max_replay_steps: CountOrZero = 50_000
     quiet: bool = False
     info_keys: list[str] = []
     score_range: list[Number] | None = None
@@ -215,6 +218,8 @@ class PPOConfig(Section):
     value_coef: NonNegative = 0.5
     max_grad_norm: Positive | None = 0.5
     target_kl: Positive | None = None
+    max_rollbacks: CountOrZero = 0
+    rollback_factor: Annotated[Positive, Field(lt=1)] = 0.5
     normalize_advantages: bool = True
     normalize_observations: bool | None = None
     normalize_rewards: bool = True
@@ -237,6 +242,7 @@ class EvalConfig(Section):
 
 class RunConfig(Section):
     dir: Folder | None = None
+    init_from: Folder | None = None
     seed: CountOrZero = 0
     device: Annotated[str, AnyCase] = "auto"
     engine: Annotated[Literal["auto", "eager", "compiled", "graph"], AnyCase] = "auto"
@@ -265,6 +271,7 @@ class Origin:
 
     file: str | None = field(default=None, compare=False)
     places: dict[str, str] = field(default_factory=dict, compare=False)  # key -> "file:line"
+    resuming: bool = field(default=False, compare=False)  # it belongs to a run that has begun
 
     @contextmanager
     def locating(self) -> Iterator[None]:

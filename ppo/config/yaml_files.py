@@ -8,6 +8,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError, YAMLWarning
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
@@ -16,7 +17,8 @@ from ppo.config.text_files import read_text
 from ppo.errors import ConfigError
 
 MAX_BYTES = 2**21
-MAX_VALUES = 100_000  # counted after aliases are expanded
+MAX_VALUES = 100_000  # these two also count after aliases are expanded
+MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
 _FREE_FORM = ("kwargs", "options")  # keys below these are the user's own, so their case matters
 
@@ -50,12 +52,13 @@ class _Reader:
         self.numbered = numbered
         self.places: dict[str, str] = {}
         self._yaml = YAML(typ="safe", pure=True)
-        self._values = 0
+        self._values = self._characters = self._depth = 0
 
     def read(self, text: str, key: str) -> Any:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", YAMLWarning)
+                self._check_size(text, key)
                 root = self._yaml.compose(text)
                 return None if root is None else self._convert(root, key)
         except MarkedYAMLError as error:
@@ -63,9 +66,21 @@ class _Reader:
         except YAMLError as error:
             cause = str(error).splitlines()[0]
             raise ConfigError(f"not valid YAML: {cause}", key, self.source) from None
-        except RecursionError:
-            message = "nested too deeply, or an alias contains itself"
-            raise ConfigError(message, key, self.source) from None
+        except (ValueError, AssertionError, OverflowError) as error:  # a bad escape or directive
+            if isinstance(error, ConfigError):
+                raise
+            raise ConfigError(f"not valid YAML: {error}", key, self.source) from None
+
+    def _check_size(self, text: str, key: str) -> None:
+        """Stops reading at the first excess, where composing would go through it all."""
+        depth = 0
+        for count, event in enumerate(YAML(typ="safe", pure=True).parse(text)):
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                message = f"nested more than {MAX_DEPTH} levels deep"
+                raise ConfigError(message, key, self._place(event.start_mark))
+            if count > 2 * MAX_VALUES:
+                raise ConfigError(f"holds more than {MAX_VALUES:,} values", place=self.source)
 
     def _place(self, mark: Any) -> str:
         return f"{self.source}:{mark.line + 1}" if self.numbered else self.source
@@ -84,8 +99,19 @@ class _Reader:
 
     def _convert(self, node: Node, key: str) -> Any:
         self._values += 1
-        if self._values > MAX_VALUES:
-            raise ConfigError(f"holds more than {MAX_VALUES:,} values", place=self.source)
+        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if self._values > MAX_VALUES or self._characters > MAX_BYTES:
+            limits = f"{MAX_VALUES:,} values or {MAX_BYTES:,} characters"
+            raise ConfigError(f"holds more than {limits}", place=self._place(node.start_mark))
+        if self._depth > MAX_DEPTH:
+            message = f"nested more than {MAX_DEPTH} levels deep, or an alias contains itself"
+            raise ConfigError(message, place=self._place(node.start_mark))
+        self._depth += 1
+        value = self._convert_node(node, key)
+        self._depth -= 1
+        return value
+
+    def _convert_node(self, node: Node, key: str) -> Any:
         if not str(node.tag).startswith(_TAG) or "python/" in str(node.tag):
             place = self._place(node.start_mark)
             raise ConfigError(f"the YAML tag {node.tag} is not supported", key, place)
@@ -103,7 +129,7 @@ class _Reader:
         if node.tag in (f"{_TAG}null", f"{_TAG}bool", f"{_TAG}int", f"{_TAG}float"):
             try:
                 return self._yaml.constructor.construct_object(node)
-            except (ValueError, KeyError):
+            except (ValueError, LookupError):
                 pass  # only looked like one: the schema reports it as text
         return node.value
 
@@ -123,6 +149,11 @@ class _Reader:
                 raise ConfigError("a key must be a plain name", key, place)
             name = canonical_name(key, self._convert(name_node, key))
             child = join_key(key, name)
+            if node.flow_style and name_node.value[:1].isdigit() and value_node.value == "":
+                message = (
+                    f"the comma before {name_node.value} starts a new key. Write a decimal point"
+                )
+                raise ConfigError(message, key, place)
             if name in own:
                 raise ConfigError(f"written twice; first at {self.places[child]}", child, place)
             self.places[child] = place

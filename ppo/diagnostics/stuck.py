@@ -36,11 +36,11 @@ class StuckDetector:
     def __init__(self, observations: Array, patience: int) -> None:
         self.patience = patience
         self._previous = observations
-        self._unchanged = arrays.per_env(observations, 0)
+        self.unchanged = arrays.per_env(observations, 0)
 
     @property
     def stuck(self) -> Array:
-        return self._unchanged >= self.patience
+        return self.unchanged >= self.patience
 
     def update(self, observations: Array, restarted: Array) -> Array:
         """Take one step's observations, and return which envs became stuck on this very step."""
@@ -48,10 +48,10 @@ class StuckDetector:
         for name, part in arrays.named(observations).items():
             same = same & simulation_is_stuck((before[name], part), batched=True)
         self._previous = observations
-        self._unchanged = (self._unchanged + 1) * same
-        return self._unchanged == self.patience
+        self.unchanged = (self.unchanged + 1) * same
+        return self.unchanged == self.patience
 
     def restart(self, observations: Array, envs: Array) -> None:
         """Tell the detector that `envs` were reset since the last step."""
         self._previous = observations
-        self._unchanged[envs] = 0
+        self.unchanged[envs] = 0

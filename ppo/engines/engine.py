@@ -42,6 +42,7 @@ class Engine:
         self.step = program.step
         # An engine that runs some of the same Python, and so must fall back along with this one.
         self.follower: Engine | None = None
+        self.fallback: str | None = None  # why the engine that was chosen gave way
         self._choice = choice
         self._built = False
         self._probed: Recording | None = None
@@ -60,12 +61,13 @@ class Engine:
             if self._choice.required:
                 raise PPOError(f"{line} Or set run.engine=eager.") from error
             warn(f"{line} Using the eager engine.")
-            self._use_eager(str(error))
+            self.use_eager(str(error))
 
-    def _use_eager(self, reason: str) -> None:
+    def use_eager(self, reason: str) -> None:
         self.name, self.reason, self.step = "eager", reason, self.program.step
+        self.fallback = reason
         if self.follower is not None and self.follower.name != "eager":
-            self.follower._use_eager(reason)
+            self.follower.use_eager(reason)
 
     def _build(self) -> None:
         program, lower = self.program, LOWERINGS[self.name]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import torch
 
 from ppo.config.schema import Config
-from ppo.cpus import usable_cpus
 from ppo.errors import ConfigError
+from ppo.machine import usable_cpus
 
 # Sizes of one call, in multiply-adds. Below them the fixed cost of launching kernels, or of waking
 # threads, is expected to exceed the arithmetic saved.

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Tuple
 from ppo.arrays import Array, copy, is_tensor, to_numpy
 from ppo.config.schema import Config
 from ppo.envs.masking import MaskReader
-from ppo.errors import PPOError
+from ppo.errors import EnvError, PPOError
 from ppo.spaces.kinds import Space, portable
 from ppo.spaces.layout import Layout
 
@@ -41,6 +41,8 @@ class Step:
     observations: Array  # what to act on next
     started: Array
     info: dict[str, Array]  # the watched keys; NaN where an env did not report one
+    # Envs that failed and were replaced. They show as truncated, but made no transition.
+    broken: Array | None = None
     ended: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -56,6 +58,10 @@ class Step:
         names = ("outcomes", "rewards", "terminated", "truncated", "observations", "started")
         info = {key: to_numpy(values) for key, values in self.info.items()}
         return Step(**{name: to_numpy(getattr(self, name)) for name in names}, info=info)
+
+
+class NotRestorable(Exception):
+    """The episodes under way cannot be brought back. The message says why."""
 
 
 class Backend(ABC):
@@ -82,6 +88,8 @@ class Backend(ABC):
         self.observation_layout.check_supported("observation")
         self.action_layout.check_supported("action")
         self.mask_reader = MaskReader(config.env.action_mask, action_space)
+        self.restarts, self._max_restarts = 0, config.env.max_restarts
+        self._failures: list[EnvError] = []
 
     @abstractmethod
     def reset(self, seed: int) -> Array:
@@ -97,6 +105,28 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
+    def state_dict(self) -> dict[str, Any]:
+        """What `load_state_dict` needs to bring new envs to the middle of these episodes."""
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array | None:
+        """The restored observations, if the envs can tell them. Or NotRestorable."""
+        raise NotRestorable(f"the {self.name} backend cannot save {self.env_name} in mid-episode")
+
+    def spend_restart(self, error: EnvError) -> None:
+        """Count a failure that is about to be mended, or raise it if no restart is left."""
+        if self.restarts >= self._max_restarts:
+            spent = f"All {self.restarts} restarts are spent" if self.restarts else "To carry on"
+            error.__notes__ = [f"  {spent}: env.max_restarts replaces envs that fail."]
+            raise error
+        self.restarts += 1
+        self._failures.append(error)
+
+    def take_failures(self) -> list[EnvError]:
+        """Those mended since the last call."""
+        failures, self._failures = self._failures, []
+        return failures
+
     def _batch(self, observations: Any, count: int) -> Array:
         """`count` observations as checked, packed arrays."""
         space = self.observation_space
@@ -111,17 +141,29 @@ class Backend(ABC):
             ):
                 return observations
         try:
+            whole = observations
             if isinstance(observations, list) and isinstance(space, Tuple):
-                observations = _by_part(observations, len(space))
-            batch, single = self.observation_layout.batch(observations, "the observation batch")
+                whole = _by_part(observations, len(space))
+            batch, single = self.observation_layout.batch(whole, "the observation batch")
             if single or len(batch) != count:
                 raise ValueError(f"{count} observations together have the shape of {len(batch)}")
         except ValueError as error:
             raise PPOError(
-                f"The env's observations do not fit its observation_space "
-                f"({self.observation_space}): {error}"
+                f"The env's observations do not fit its observation_space: "
+                f"{self._first_misfit(observations) or error}. Change what reset() and step() "
+                "return, or declare the space that they really have."
             ) from None
         return batch
+
+    def _first_misfit(self, observations: Any) -> ValueError | str | None:
+        """In the terms of one observation, which is what the env's author wrote."""
+        for each in observations if isinstance(observations, list | np.ndarray) else []:
+            try:
+                if not self.observation_layout.batch(each, "an observation")[1]:
+                    return f"an observation has an axis more than {self.observation_space}"
+            except ValueError as error:
+                return error
+        return None
 
     def _step_with_resets(
         self, outcomes: Array, rewards: Array, terminated: Array, truncated: Array, info: Any

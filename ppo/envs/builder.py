@@ -11,7 +11,8 @@ from gymnasium.vector import VectorEnv
 
 from ppo.config.schema import Config
 from ppo.envs import atari
-from ppo.envs.registry import Env, construct, find_env, find_wrappers, require
+from ppo.envs.arguments import typed_arguments
+from ppo.envs.registry import Env, construct, env_arguments, find_env, find_wrappers, require
 from ppo.envs.tasks import Tasks
 from ppo.envs.wrappers import ActionRepeat
 from ppo.errors import ConfigError
@@ -33,7 +34,7 @@ class EnvBuilder:
         self._source = source or find_env(config)
         self.spec = self._source if isinstance(self._source, EnvSpec) else None
         self._wrappers = find_wrappers(config)
-        self._kwargs = config.env.kwargs
+        self._kwargs = env_arguments(self._source, config) if config.env.kwargs else {}
         if config.env.atari:
             if not atari.is_atari(self.spec):
                 raise ConfigError("needs an Atari env.id, such as ALE/Pong-v5", "env.atari")
@@ -66,8 +67,8 @@ class EnvBuilder:
             if self.config.env.atari:
                 env = atari.preprocess(env)
             for index, wrapper in enumerate(self._wrappers):
-                kwargs = self.config.env.wrappers[index].kwargs
-                env = construct(wrapper, f"env.wrappers.{index}.kwargs", kwargs, env)
+                kwargs, key = self.config.env.wrappers[index].kwargs, f"env.wrappers.{index}.kwargs"
+                env = construct(wrapper, key, typed_arguments(kwargs, [wrapper], key), env)
             on_failure.pop_all()
         repeat = self.config.env.action_repeat
         return ActionRepeat(env, repeat, self.config.env.action_mask) if repeat > 1 else env

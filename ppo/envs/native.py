@@ -9,11 +9,11 @@ from gymnasium.vector import AutoresetMode
 
 from ppo.arrays import Array
 from ppo.config.schema import Config
-from ppo.cpus import worker_count
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, SCREEN_SIZE, is_atari
-from ppo.envs.backend import Backend, Step
-from ppo.envs.registry import construct
+from ppo.envs.backend import Backend, NotRestorable, Step
+from ppo.envs.registry import construct, env_arguments
 from ppo.envs.vector import VectorBackend
+from ppo.machine import worker_count
 
 _CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
 _CARTPOLE_KEYS = {"max_episode_steps", "sutton_barto_reward"}
@@ -29,6 +29,8 @@ def native_obstacle(spec: EnvSpec | None, config: Config, *, trusted_only: bool)
         return "the env has no vector implementation"
     if config.env.wrappers or config.env.action_repeat > 1 or config.env.tasks.embeddings:
         return "a vector implementation takes no env.wrappers or env.action_repeat, nor env.tasks"
+    if config.env.max_restarts:
+        return "a vector implementation cannot replace one env, as env.max_restarts asks"
     if is_atari(spec) and not config.env.atari:
         return "ALE's vector env always preprocesses, so it needs env.atari=true"
     known = _ATARI_KEYS if is_atari(spec) else None
@@ -41,7 +43,7 @@ def native_obstacle(spec: EnvSpec | None, config: Config, *, trusted_only: bool)
 
 
 def open_native(spec: EnvSpec, config: Config, count: int) -> VectorBackend:
-    kwargs = dict(config.env.kwargs)
+    kwargs = env_arguments(spec, config)
     kind = _CartPole if spec.vector_entry_point == _CARTPOLE else VectorBackend
     if is_atari(spec):
         kind = _Atari
@@ -81,6 +83,22 @@ class _CartPole(VectorBackend):
         fresh = poles.np_random.uniform(poles.low, poles.high, (4, envs.sum()))
         poles.state[:, envs], poles.steps[envs], poles.prev_done[envs] = fresh, 0, False
         return fresh.T.astype(np.float32)
+
+    def state_dict(self) -> dict[str, Any]:
+        poles = self.envs
+        return {
+            "poles": poles.state,
+            "ages": poles.steps,
+            "rng": poles.np_random.bit_generator.state,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array:
+        if "poles" not in state:
+            raise NotRestorable("the envs were saved by another kind of backend")
+        poles = self.envs
+        poles.state, poles.steps = state["poles"], state["ages"]
+        poles.np_random.bit_generator.state = state["rng"]
+        return poles.state.T.astype(np.float32)
 
 
 class _Atari(VectorBackend):

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 from gymnasium.vector import VectorEnv
 
-from ppo.config.schema import Config
+from ppo.config.schema import Config, EnvConfig
 from ppo.envs.backend import Backend
 from ppo.envs.builder import EnvBuilder, EnvSource
 from ppo.envs.native import native_obstacle, open_native
@@ -15,7 +15,7 @@ from ppo.envs.quiet import QuietBackend, silence
 from ppo.envs.sync import SyncBackend
 from ppo.envs.timing import judge_workers, workers_obstacle
 from ppo.envs.vector import VectorBackend
-from ppo.errors import ConfigError, PPOError
+from ppo.errors import ConfigError, PPOError, warn
 
 
 def open_envs(
@@ -30,6 +30,8 @@ def open_envs(
         on_failure.callback(envs.close)
         if isinstance(envs, VectorBackend):
             _check_vector_keys(envs, config)
+        if _has_own_timeout(config) and envs.name != "process" and not evaluating:
+            warn(f"env.step_timeout has no effect: it needs env.backend: process, not {envs.name}.")
         on_failure.pop_all()
     return cast(Backend, QuietBackend(envs)) if config.env.quiet else envs
 
@@ -44,6 +46,11 @@ def _open(config: Config, count: int, source: EnvSource | None, evaluating: bool
     builder, backend = EnvBuilder(config, source, evaluating), config.env.backend
     if builder.tasks is not None:
         count = builder.tasks.env_count(count)
+    guarded = config.env.max_restarts or _has_own_timeout(config)
+    if backend == "auto" and guarded and source is None:
+        envs = ProcessBackend(builder, count)
+        envs.reason = "only workers survive an env that exits or hangs"
+        return envs
     if evaluating and backend != "process":
         backend = "sync"  # the plain Gymnasium env, whichever implementation trained the policy
     if backend == "auto":
@@ -62,8 +69,15 @@ def _open(config: Config, count: int, source: EnvSource | None, evaluating: bool
             "envpool needs a registered env.id, and takes no env.wrappers or env.action_repeat"
         )
         raise ConfigError(message, "env.backend")
+    if config.env.max_restarts or builder.tasks is not None:
+        message = "envpool takes neither env.max_restarts nor env.tasks"
+        raise ConfigError(message, "env.backend")
     with closing(builder()) as model:
         return PoolBackend(builder.spec, model, config, count)
+
+
+def _has_own_timeout(config: Config) -> bool:
+    return config.env.step_timeout not in (None, EnvConfig().step_timeout)
 
 
 def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend:
@@ -101,8 +115,11 @@ def _open_here(builder: EnvBuilder, count: int) -> Backend:
         while len(built) < count and not (built and isinstance(built[0], VectorEnv)):
             built.append(builder(len(built)))
             on_failure.callback(built[-1].close)
-        is_vector = isinstance(built[0], VectorEnv)
-        envs = VectorBackend(built[0], config, True) if is_vector else SyncBackend(built, config)
+        envs: Backend
+        if isinstance(built[0], VectorEnv):
+            envs = VectorBackend(built[0], config, owned=True)
+        else:
+            envs = SyncBackend(built, builder, config)
         on_failure.pop_all()
     return envs
 
@@ -114,6 +131,7 @@ def _check_vector_keys(envs: VectorBackend, config: Config) -> None:
         "env.action_repeat": config.env.action_repeat > 1,
         "env.stuck.action": config.env.stuck.action == "truncate" and not envs.can_restart,
         "env.tasks": bool(config.env.tasks.embeddings) and not config.env.tasks.variable_target,
+        "env.max_restarts": config.env.max_restarts > 0,
         "env.backend": config.env.backend not in ("auto", "native"),
     }
     for key, needed in needs_single_envs.items():

@@ -9,12 +9,12 @@ from gymnasium.envs.registration import EnvSpec
 
 from ppo.arrays import Array
 from ppo.config.schema import Config
-from ppo.cpus import worker_count
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, is_atari
 from ppo.envs.backend import Backend, Step, watched_keys
-from ppo.envs.registry import Env, require
+from ppo.envs.registry import Env, env_arguments, require
 from ppo.envs.vector import read_infos
 from ppo.errors import ConfigError
+from ppo.machine import worker_count
 
 _NO_LIMIT = 2**31 - 1
 
@@ -42,7 +42,7 @@ class PoolBackend(Backend):
             raise ConfigError(f"envpool has no {self._task}", "env.backend")
         self._options = {
             "num_threads": worker_count(config.env.workers, count),
-            **config.env.kwargs,
+            **env_arguments(spec, config),
         }
         if is_atari(spec):
             sticky = spec.kwargs.get("repeat_action_probability", 0.0)  # envpool's default differs

@@ -4,13 +4,21 @@ import importlib
 import importlib.util
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
-from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
 
 from ppo.config.references import import_module, import_object, is_importable
 from ppo.config.schema import Config
+from ppo.envs.arguments import typed_arguments
 from ppo.errors import ConfigError, did_you_mean
 
 Env = gym.Env[Any, Any]
@@ -72,6 +80,17 @@ def find_wrappers(config: Config) -> list[Callable[..., Env]]:
             reference = f"{module or 'gymnasium.wrappers'}:{name}"
         found.append(_callable(import_object(reference, key, config.python_path), key))
     return found
+
+
+def env_arguments(source: EnvSpec | Callable[..., Any], config: Config) -> dict[str, Any]:
+    """`env.kwargs`, with text turned into the bools and numbers that the env takes."""
+    takers: list[Any] = [source]
+    if isinstance(source, EnvSpec):
+        takers = [gym.make]
+        with suppress(Exception):  # building the env will report it
+            entry = source.entry_point
+            takers.append(load_env_creator(entry) if isinstance(entry, str) else entry)
+    return typed_arguments(config.env.kwargs, takers, "env.kwargs")
 
 
 def construct(factory: Callable[..., Any], key: str, kwargs: dict[str, Any], *args: Any) -> Any:

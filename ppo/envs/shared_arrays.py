@@ -46,6 +46,10 @@ class SharedArrays:
         assert self._memory is not None
         self._memory.unlink()
 
+    def copy_from(self, other: Self) -> None:
+        for name in *_OBSERVATIONS, "rewards", "terminated", "truncated", "broken", "info", "masks":
+            getattr(self, name)[:] = getattr(other, name)
+
     def texts(self) -> list[list[str]]:
         return [part.tolist() for part in self._text_parts]
 
@@ -59,6 +63,8 @@ class SharedArrays:
         self.outcomes, self.fresh = (self._packed(envs.observation_layout) for _ in _OBSERVATIONS)
         self.rewards = self._next((), np.float64)
         self.terminated, self.truncated = self._next((), np.bool_), self._next((), np.bool_)
+        self.broken = self._next((), np.bool_)
+        self.progress = self._next((2,), np.int64)  # a worker uses the row of its first env
         self.info = self._next((info_keys,), np.float64)
         self.masks = self._next((envs.mask_reader.format.size,), np.bool_)
 

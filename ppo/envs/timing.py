@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from ppo.config.schema import Config
-from ppo.cpus import worker_count
 from ppo.envs.masking import MaskReader
 from ppo.envs.registry import Env
+from ppo.machine import worker_count
 from ppo.seeding import isolated_randomness
 from ppo.spaces.masks import RandomActions
 

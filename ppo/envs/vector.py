@@ -10,6 +10,7 @@ from ppo import arrays
 from ppo.arrays import Array
 from ppo.config.schema import Config
 from ppo.envs.backend import Backend, Step, not_a_number, watched_keys
+from ppo.envs.conventions import check_count, explain
 from ppo.envs.wrappers import CopyObservation
 from ppo.errors import ConfigError, PPOError, warn
 from ppo.spaces.kinds import Space
@@ -49,7 +50,7 @@ class VectorBackend(Backend):
             ]
         # Only a reset shows whether a vector env works on tensors.
         if type(envs) not in (SyncVectorEnv, AsyncVectorEnv):
-            parts = arrays.named(self._copy(envs.reset(seed=0)[0], self.num_envs)).values()
+            parts = arrays.named(self._copy(self._call("reset", seed=0)[0], self.num_envs)).values()
             devices = {part.device if arrays.is_tensor(part) else None for part in parts}
             if len(devices) > 1:
                 raise ConfigError(
@@ -59,7 +60,7 @@ class VectorBackend(Backend):
             (self.device,) = devices
 
     def reset(self, seed: int) -> Array:
-        result, infos = self.envs.reset(seed=seed)
+        result, infos = self._call("reset", seed=seed)
         self._latest = self._copy(result, self.num_envs)
         self._idle = arrays.per_env(self._latest, False)
         self.mask_reader.settle(self.envs, result, infos)
@@ -69,8 +70,8 @@ class VectorBackend(Backend):
     def step(self, actions: Array) -> Step:
         if self.device is not None:
             actions = self._as_tensor(actions)
-        result, rewards, terminated, truncated, infos = self.envs.step(
-            self.action_layout.nested_batch(actions)
+        result, rewards, terminated, truncated, infos = self._call(
+            "step", self.action_layout.nested_batch(actions)
         )
         observations = self._copy(result, self.num_envs)
         rewards = arrays.convert(rewards, observations, float).reshape(self.num_envs)
@@ -98,9 +99,23 @@ class VectorBackend(Backend):
         return step
 
     def restart(self, envs: Array) -> Array:
-        observations, infos = self.envs.reset(options={"reset_mask": arrays.copy(envs)})
+        observations, infos = self._call("reset", options={"reset_mask": arrays.copy(envs)})
         self._read_masks(observations, infos, envs)
         return self._copy(observations, self.num_envs)[envs]
+
+    def state_dict(self) -> dict[str, Any]:
+        if not hasattr(self.envs, "state_dict"):
+            return {}
+        return {"vector": self.envs.state_dict(), "idle": self._idle, "masks": self.masks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array | None:
+        if "vector" not in state or not hasattr(self.envs, "load_state_dict"):
+            return super().load_state_dict(state)
+        self.envs.load_state_dict(state["vector"])
+        self._idle = arrays.convert(state["idle"], self._idle, bool)
+        if state["masks"] is not None:
+            self.masks = arrays.convert(state["masks"], self._idle, bool)
+        return None
 
     def close(self) -> None:
         if self._owned:
@@ -118,6 +133,14 @@ class VectorBackend(Backend):
                 "metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
             )
         return AutoresetMode(mode)
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = getattr(self.envs, method)(*args, **kwargs)
+        except Exception as error:
+            raise explain(error, None, method) from error
+        check_count(result, "The vector env", method)
+        return result
 
     def _observation_space_of(self, envs: VectorEnv[Any, Any, Any]) -> Space:
         return envs.single_observation_space

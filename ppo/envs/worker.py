@@ -1,32 +1,52 @@
 """The worker's side of the process backend. Nothing here imports torch."""
 
+import multiprocessing
+import os
 import pickle
 import signal
+import threading
+import time
 import traceback
 import warnings
 from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from ppo.arrays import copy
-from ppo.envs.backend import watched_keys
+from ppo.arrays import Array, copy
+from ppo.envs.backend import NotRestorable, watched_keys
+from ppo.envs.builder import EnvBuilder
+from ppo.envs.masking import MaskReader
 from ppo.envs.quiet import silence
 from ppo.envs.shared_arrays import SharedArrays
-from ppo.envs.sync import SyncBackend
+from ppo.envs.sync import NO_ENV, SyncBackend
 from ppo.errors import ConfigError, PPOError
 from ppo.seeding import seed_loaded_libraries
 
 STEP = DONE = b""  # the common messages are empty; all others are pickled
+SECONDS_TO_EXIT = 3.0
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    texts: Any = ()
+    failures: Any = ()  # of the envs that the worker has replaced by itself
 
 
 def serve(connection: Connection, payload: bytes, own: slice) -> None:
     """Build the envs in `own`, then obey commands until the trainer hangs up or dies."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the trainer, which closes us
+    # A signal to the whole job reaches the trainer too, which needs us to finish its iteration.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to the env's own children
+    threading.Thread(target=_exit_with_the_trainer, daemon=True).start()
     with ExitStack() as cleanup, suppress(EOFError, ConnectionError):
         try:
-            _serve(connection, payload, own, cleanup)
+            commands = _Commands(_unpack(payload, cleanup), own, cleanup)
+            connection.send(Reply(commands.description()))
+            while True:
+                connection.send_bytes(commands.obey(_receive(connection)))
         except _HungUp:
             pass
         except PPOError as error:
@@ -34,6 +54,15 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
         except Exception:
             envs = f"envs {own.start} to {own.stop - 1}"
             connection.send(PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}"))
+
+
+def _exit_with_the_trainer() -> None:
+    """An idle worker sees its pipe close, and closes its envs. This is for one that hangs."""
+    trainer = multiprocessing.parent_process()
+    assert trainer is not None
+    trainer.join()
+    time.sleep(SECONDS_TO_EXIT)
+    os._exit(1)
 
 
 class _HungUp(BaseException):
@@ -47,7 +76,7 @@ def _receive(connection: Connection) -> bytes:
         raise _HungUp from None
 
 
-def _serve(connection: Connection, payload: bytes, own: slice, cleanup: ExitStack) -> None:
+def _unpack(payload: bytes, cleanup: ExitStack) -> EnvBuilder:
     quiet, specs, pickled_builder = pickle.loads(payload)
     if quiet:
         cleanup.enter_context(silence())
@@ -56,37 +85,70 @@ def _serve(connection: Connection, payload: bytes, own: slice, cleanup: ExitStac
     for env_id, spec in specs.items():
         with suppress(Exception):  # an id that this run may not even use
             gym.registry.setdefault(env_id, pickle.loads(spec))
-    builder = pickle.loads(pickled_builder)
-    seed_loaded_libraries(builder.config.run.seed + own.start)
-    built = []
-    for index in range(own.start, own.stop):
-        built.append(builder(index))
-        cleanup.callback(built[-1].close)
-        if not isinstance(built[-1], gym.Env):
-            raise ConfigError("needs single envs, but the env is a vector env", "env.backend")
-    keys = watched_keys(builder.config)
-    envs = SyncBackend(built, builder.config, own.start)
-    connection.send((envs.observation_space, envs.action_space, envs.time_limit, envs.env_name))
+    builder: EnvBuilder = pickle.loads(pickled_builder)
+    return builder
 
-    name, count = pickle.loads(_receive(connection))
-    shared = SharedArrays(envs, count, len(keys), own, name)
-    connection.send_bytes(DONE)
-    while True:
-        message, mask_reader = _receive(connection), None
-        if message == STEP:
-            step = envs.step(copy(shared.actions))
-            for name in "outcomes", "rewards", "terminated", "truncated":
-                getattr(shared, name)[:] = getattr(step, name)
-            if step.observations is not step.outcomes:
-                shared.fresh[step.ended] = step.observations[step.ended]
-            for column, key in enumerate(keys):
-                shared.info[:, column] = step.info.get(key, np.nan)
-        elif isinstance(argument := pickle.loads(message), int):  # a seed: reset all
-            seed_loaded_libraries(argument + own.start)
-            shared.fresh[:], mask_reader = envs.reset(argument), envs.mask_reader
-        elif (chosen := argument[own]).any():  # a mask: restart some
-            shared.fresh[chosen] = envs.restart(chosen)
-        if envs.masks is not None:
-            shared.masks[:] = envs.masks
-        news = shared.texts(), mask_reader
-        connection.send_bytes(pickle.dumps(news) if any(news) else DONE)
+
+class _Commands:
+    """A message is STEP, or the name of a method here with its arguments."""
+
+    def __init__(self, builder: EnvBuilder, own: slice, cleanup: ExitStack) -> None:
+        self._own, self._keys = own, watched_keys(builder.config)
+        seed_loaded_libraries(builder.config.run.seed + own.start)
+        with ExitStack() as on_failure:
+            built = []
+            for index in range(own.start, own.stop):
+                built.append(builder(index))
+                on_failure.callback(built[-1].close)
+                if not isinstance(built[-1], gym.Env):
+                    message = "needs single envs, but the env is a vector env"
+                    raise ConfigError(message, "env.backend")
+            self._envs = SyncBackend(built, builder, builder.config, own.start)
+            on_failure.pop_all()
+        cleanup.callback(self._envs.close)
+
+    def description(self) -> tuple[Any, ...]:
+        envs = self._envs
+        return envs.observation_space, envs.action_space, envs.time_limit, envs.env_name
+
+    def obey(self, message: bytes) -> bytes:
+        name, *arguments = ("step",) if message == STEP else pickle.loads(message)
+        result = getattr(self, name)(*arguments)
+        self._envs.progress[0] = NO_ENV
+        if self._envs.masks is not None:
+            self._shared.masks[:] = self._envs.masks
+        reply = Reply(result, self._shared.texts(), self._envs.take_failures())
+        return DONE if result is None and not any(reply) else pickle.dumps(reply)
+
+    def attach(self, name: str, count: int) -> None:
+        self._shared = SharedArrays(self._envs, count, len(self._keys), self._own, name)
+        self._envs.progress = self._shared.progress[0]
+
+    def step(self) -> None:
+        step, shared = self._envs.step(copy(self._shared.actions)), self._shared
+        for name in "outcomes", "rewards", "terminated", "truncated":
+            getattr(shared, name)[:] = getattr(step, name)
+        shared.broken[:] = False if step.broken is None else step.broken
+        if step.observations is not step.outcomes:
+            shared.fresh[step.ended] = step.observations[step.ended]
+        for column, key in enumerate(self._keys):
+            shared.info[:, column] = step.info.get(key, np.nan)
+
+    def reset(self, seed: int) -> MaskReader:
+        seed_loaded_libraries(seed + self._own.start)
+        self._shared.fresh[:] = self._envs.reset(seed)
+        return self._envs.mask_reader
+
+    def restart(self, envs: Array) -> None:
+        if (chosen := envs[self._own]).any():
+            self._shared.fresh[chosen] = self._envs.restart(chosen)
+
+    def save(self) -> list[dict[str, Any]]:
+        return list(self._envs.state_dict()["episodes"])
+
+    def restore(self, episodes: list[dict[str, Any]]) -> Exception | None:
+        try:
+            self._shared.fresh[:] = self._envs.load_state_dict({"episodes": episodes[self._own]})
+        except NotRestorable as error:
+            return error
+        return None

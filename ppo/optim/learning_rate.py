@@ -1,5 +1,6 @@
 """Learning-rate schedulers, in torch's form."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -86,6 +87,21 @@ def get_lr_scheduler(
         if mappings[0].decay_type == "exponential":
             return ExponentialLR(optimizer, gamma=factor.value_at(1))
     return CustomLRScheduler(optimizer, schedule, iterations, value_schedule)
+
+
+def seek(scheduler: LRScheduler, iteration: int) -> None:
+    """Put a scheduler of `get_lr_scheduler`, and its rates, where `iteration` steps lead."""
+    scheduler.last_epoch = iteration
+    if isinstance(scheduler, CustomLRScheduler):
+        for each in scheduler.schedulers:
+            each.seek(iteration)
+    if isinstance(scheduler, ExponentialLR):  # whose get_lr goes from the rate before
+        rates = [rate * scheduler.gamma**iteration for rate in scheduler.base_lrs]
+    else:
+        with warnings.catch_warnings(action="ignore"):  # about get_lr outside of step
+            rates = scheduler.get_lr()
+    for group, rate in zip(scheduler.optimizer.param_groups, rates, strict=True):
+        group["lr"] = rate
 
 
 def schedules_by_group(

@@ -70,6 +70,10 @@ class Scheduler:
         self.value = value
         return value
 
+    def seek(self, iteration: int) -> None:
+        """Go to where `iteration` steps lead. An adaptive value stays as it is."""
+        self.iteration, self.value = iteration, self.value_at(iteration)
+
     def _adapt(self, kl: float | None) -> float:
         if kl is None:
             raise ValueError("an adaptive schedule needs the update's KL: call step(kl=...)")

@@ -9,10 +9,12 @@ from torch.optim import Optimizer
 from ppo.config.schedule import as_mapping, schedule_names
 from ppo.config.schema import Config, Options
 from ppo.errors import ConfigError
-from ppo.optim.learning_rate import CustomLRScheduler, get_lr_scheduler, schedules_by_group
+from ppo.optim.learning_rate import CustomLRScheduler, get_lr_scheduler, schedules_by_group, seek
 from ppo.optim.scheduler import get_scheduler, log_change
 
 _BUILT_IN = ("learning_rate", "value_learning_rate", "clip", "entropy_coef", "std")
+_DEVICE_KEYS = {"fused", "capturable", "foreach"}  # of a parameter group
+_RATE_KEYS = {"lr", "initial_lr", "lr_scale"}
 
 
 class ScheduledValues(dict[str, torch.Tensor]):
@@ -48,7 +50,21 @@ class ScheduledValues(dict[str, torch.Tensor]):
         return {f"schedule/{name}": each.value for name, each in self.schedulers.items()}
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: scheduler.state_dict() for name, scheduler in self.schedulers.items()}
+        return {
+            name: each.state_dict() | {"in_use": self[name].item()}
+            for name, each in self.schedulers.items()
+        }
+
+    def load_state_dict(self, state: dict[str, Any], iteration: int) -> None:
+        """The schedules may have changed since. If not, what a hook wrote over a value is kept."""
+        self.iteration = iteration
+        for name, scheduler in self.schedulers.items():
+            scheduler.seek(iteration)
+            saved, value = state.get(name, {}), scheduler.value
+            if saved.get("value") == value:
+                value = saved.get("in_use", value)
+            if self[name] != value:  # see is_zero
+                self[name].fill_(value)
 
 
 class LearningRates:
@@ -57,7 +73,7 @@ class LearningRates:
     def __init__(self, config: Config, optimizer: Optimizer) -> None:
         schedule, value_schedule = config.ppo.learning_rate, config.ppo.value_learning_rate
         schedules = map(as_mapping, schedules_by_group(optimizer, schedule, value_schedule))
-        self._optimizer = optimizer
+        self._optimizer, self._config = optimizer, config
         self._reported: dict[str, int] = {}  # the first group that follows each schedule
         self._verbose: set[str] = set()
         for index, each in enumerate(schedules):
@@ -96,3 +112,38 @@ class LearningRates:
 
     def state_dict(self) -> dict[str, Any] | None:
         return None if self.scheduler is None else self.scheduler.state_dict()
+
+    def load(self, optimizer: dict[str, Any], state: Any, before: Config, iteration: int) -> None:
+        """Restore the optimizer and its rates, which were saved under the config `before`."""
+        now, groups = self._config, self._optimizer.param_groups
+        same = _rate_schedules(now) == _rate_schedules(before)
+        kept = _DEVICE_KEYS if same else _DEVICE_KEYS | _RATE_KEYS
+        try:
+            merged = [
+                {k: v for k, v in saved.items() if k not in kept}
+                | {k: v for k, v in own.items() if k in kept}
+                for saved, own in zip(optimizer["param_groups"], groups, strict=True)
+            ]
+            self._optimizer.load_state_dict(optimizer | {"param_groups": merged})
+        except ValueError as error:
+            raise ConfigError(f"the saved optimizer does not fit this agent's: {error}") from None
+        if self.scheduler is not None:
+            if same:
+                self.scheduler.load_state_dict(state)
+            moved = now.iterations != before.iterations or self.scheduler.last_epoch != iteration
+            if moved or not same:
+                seek(self.scheduler, iteration)
+        self.values = self._read()
+
+    def scale(self, factor: float) -> None:
+        """Multiply the rates, now and at every later point of their schedules."""
+        for group in self._optimizer.param_groups:
+            group["lr"] *= factor
+            group["lr_scale"] = group.get("lr_scale", 1.0) * factor
+        if self.scheduler is not None:
+            self.scheduler.base_lrs = [rate * factor for rate in self.scheduler.base_lrs]
+        self.values = self._read()
+
+
+def _rate_schedules(config: Config) -> Any:
+    return config.ppo.model_dump(include={"learning_rate", "value_learning_rate"})

@@ -13,7 +13,7 @@ from ppo.errors import ConfigError
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
 from ppo.policy.spec import NetworkSpec
-from ppo.records.checkpoints import find_checkpoint, read_checkpoint
+from ppo.records.checkpoints import load_checkpoint
 from ppo.spaces.saving import space_from_data, space_to_data
 
 
@@ -40,8 +40,7 @@ def load_policy(
     A run with a custom network imports its PPO subclass by name; pass it as `agent` if it cannot
     be imported.
     """
-    path = find_checkpoint(run, checkpoint)
-    data = read_checkpoint(path)
+    _, data = load_checkpoint(run, checkpoint)
     config = load_config(data["config"])
     network_class, options = ActorCritic, None
     if data["custom_network"]:
@@ -51,13 +50,23 @@ def load_policy(
     spaces = space_from_data(data["observation_space"]), space_from_data(data["action_space"])
     with torch.random.fork_rng(devices=[]):  # initialisation must not use up the caller's numbers
         policy = Policy(network_class(NetworkSpec(*spaces, config, options)))
-    try:
-        policy.load_state_dict(data["policy"])
-    except RuntimeError as error:
-        message = f"{path} does not fit {network_class.__name__} as it is defined now. {error}"
-        raise ConfigError(message) from None
+    load_weights(policy, data)
     policy.network.to(device)
     return policy
+
+
+def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
+    """The network and the normaliser of a checkpoint, into a policy for the same spaces."""
+    for name in "observation_space", "action_space":
+        ours, theirs = getattr(policy, name), space_from_data(checkpoint[name])
+        if ours != theirs:
+            raise ConfigError(f"the env's {name} is {ours}, but the saved policy's is {theirs}")
+    try:
+        policy.load_state_dict(checkpoint["policy"])
+    except RuntimeError as error:
+        network = type(policy.network).__name__
+        message = f"the saved policy does not fit {network} as it is defined now. {error}"
+        raise ConfigError(message) from None
 
 
 def _import_agent(config: Config) -> Any:

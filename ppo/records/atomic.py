@@ -1,20 +1,51 @@
-"""Replacing a file so that a reader sees the old one or the new one, never a part."""
+"""Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ppo.errors import PPOError
+from ppo.errors import WriteError
 
 
-def write_atomically(path: Path, content: bytes | memoryview) -> None:
-    temporary = path.with_name(f".{path.name}.tmp")
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        with temporary.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(path)
+        yield
     except OSError as error:
-        raise PPOError(f"Could not write {path}: {error.strerror}. It is unchanged.") from error
+        raise WriteError(f"Could not write {path}: {error.strerror or error}.") from error
+
+
+def write_atomically(path: Path, content: bytes | memoryview, keep_as: Path | None = None) -> None:
+    """Once this returns, the file is on the disk. `keep_as` then names the one that it replaced."""
+    temporary = path.with_name(f".{path.name}.tmp")
+    with writing(path):
+        try:
+            with temporary.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            if keep_as is not None and path.exists():
+                _keep(path, keep_as)
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+    with suppress(OSError):  # not every system can sync a folder
+        sync(path.parent)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY)
+    try:
+        os.fsync(descriptor)
     finally:
-        temporary.unlink(missing_ok=True)
+        os.close(descriptor)
+
+
+def _keep(path: Path, name: Path) -> None:
+    """By a second link where there can be one, so that `path` exists at every moment."""
+    name.unlink(missing_ok=True)
+    try:
+        os.link(path, name)
+    except OSError:
+        path.replace(name)

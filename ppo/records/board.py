@@ -2,8 +2,10 @@
 
 import io
 import json
+import os
 import time
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,19 +13,40 @@ from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
-from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from ppo.errors import printable
+from ppo.records.atomic import writing
+
+_FILES = "events.out.tfevents.*.ppo"  # by the suffix, a subclass's own event files are left alone
 
 
 class Board:
-    """Writes one event per iteration; torch's SummaryWriter would write one per scalar."""
+    """Writes one event per iteration; torch's SummaryWriter would write one per scalar.
 
-    def __init__(self, folder: Path) -> None:
-        self._writer = EventFileWriter(str(folder), flush_secs=5)
-        # Readers drop the steps after a restart marker only if the first start has one too.
-        self._write(0, session_log=SessionLog(status=SessionLog.START))
+    Older files are cut back to their `sizes`, as `sync` gave them; those not named are removed.
+    """
+
+    def __init__(self, folder: Path, next_step: int, sizes: Mapping[str, int]) -> None:
+        older = sorted(folder.glob(_FILES))
+        # TensorBoard reads files in the order of their names, and another machine's clock may lag.
+        stamp = max([int(time.time()), *(int(each.suffixes[-2][1:]) + 1 for each in older)])
+        self._path = folder / _FILES.replace("*", str(stamp))
+        self._sizes = {each.name: sizes[each.name] for each in older if each.name in sizes}
+        with writing(self._path):
+            for each in older:
+                if each.name in sizes:
+                    os.truncate(each, min(sizes[each.name], each.stat().st_size))
+                else:
+                    each.unlink()
+            self._file = self._path.open("wb")
+        self._records = RecordWriter(self._file)
+        self._write(0, file_version="brain.Event:2")
+        # For a reader that has seen the steps just cut. It heeds this only if each start has one.
+        self._write(next_step, session_log=SessionLog(status=SessionLog.START))
 
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
-        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in metrics.items()]
+        values = [Summary.Value(tag=printable(t), simple_value=v) for t, v in metrics.items()]
         self._write(step, summary=Summary(value=values))
 
     def add_image(self, tag: str, image: Image.Image, step: int) -> None:
@@ -37,14 +60,25 @@ class Board:
         )
         self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=encoded)]))
 
-    def add_hparams(self, config: Mapping[str, Any], run_name: str) -> None:
-        self._write(0, summary=hparams_pb(dict(_flatten(config, "")), trial_id=run_name))
+    def add_hparams(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
+        self._write(step, summary=hparams_pb(dict(_flatten(config, "")), printable(run_name)))
+
+    def sync(self) -> dict[str, int]:
+        """Put the events on the disk, and return each file's size."""
+        with writing(self._path):
+            os.fsync(self._file.fileno())
+        return self._sizes | {self._path.name: self._file.tell()}
 
     def close(self) -> None:
-        self._writer.close()
+        with suppress(OSError):  # only a write that has been reported can be left over
+            self._file.close()
 
     def _write(self, step: int, **content: Any) -> None:
-        self._writer.add_event(Event(wall_time=time.time(), step=step, **content))
+        with writing(self._path):
+            self._records.write(
+                Event(wall_time=time.time(), step=step, **content).SerializeToString()
+            )
+            self._file.flush()
 
 
 def _flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -52,5 +86,6 @@ def _flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any
         if isinstance(value, Mapping):
             yield from _flatten(value, f"{prefix}{name}.")
         elif value is not None:
-            scalar = isinstance(value, bool | int | float | str)
-            yield f"{prefix}{name}", value if scalar else json.dumps(value)
+            if not isinstance(value, bool | int | float):
+                value = printable(value if isinstance(value, str) else json.dumps(value))
+            yield printable(f"{prefix}{name}"), value

@@ -8,6 +8,8 @@ from datetime import timedelta
 
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
+from ppo.errors import printable
+
 _SECONDS_BETWEEN_REDRAWS = 0.1
 _SECONDS_BETWEEN_LINES = 10.0
 
@@ -20,14 +22,15 @@ class ProgressDisplay:
         self._returns: dict[str, float] = {}
         self._bar: Progress | None = None
 
-    def start(self, header: Mapping[str, str]) -> None:
+    def start(self, header: Mapping[str, str], step: int) -> None:
+        self._first_step, self._started = step, time.monotonic()
         width = max(map(len, header))
         self.say("".join(f"{name:<{width}}  {text}\n" for name, text in header.items()))
         if self._enabled and sys.stdout.isatty():
             # Redrawn from this thread: a background one would draw while env.quiet hides output.
             text = TextColumn("{task.description}", markup=False)
             self._bar = Progress(BarColumn(bar_width=None), text, auto_refresh=False, expand=True)
-            self._bar.add_task("starting", total=self._total)
+            self._bar.add_task("starting", total=self._total, completed=step)
             self._bar.start()
 
     def update(self, step: int, metrics: Mapping[str, float]) -> None:
@@ -53,15 +56,15 @@ class ProgressDisplay:
     def say(self, text: str) -> None:
         try:
             if self._enabled:
-                print(text, flush=True)
-        except BrokenPipeError:  # the reader has left, which is no reason to lose the run
+                print(printable(text), flush=True)
+        except OSError:  # the reader has left or its disk is full: no reason to lose the run
             with open(os.devnull, "wb") as nowhere:
                 os.dup2(nowhere.fileno(), sys.stdout.fileno())
 
     def _status(self, step: int, seconds: float) -> str:
         parts = [f"{step:,}/{self._total:,}"]
         parts += [f"{label} {value:.5g}" for label, value in sorted(self._returns.items())[::-1]]
-        if step:
-            left = timedelta(seconds=round(max(self._total - step, 0) * seconds / step))
-            parts += [f"{step / seconds:,.0f} steps/s", f"{left} left"]
+        if done := step - self._first_step:
+            left = timedelta(seconds=round(max(self._total - step, 0) * seconds / done))
+            parts += [f"{done / seconds:,.0f} steps/s", f"{left} left"]
         return "  ".join(parts)

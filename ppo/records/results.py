@@ -5,29 +5,47 @@ import io
 from collections.abc import Mapping
 from pathlib import Path
 
-from ppo.records.atomic import write_atomically
+from ppo.errors import printable
+from ppo.records.atomic import sync, write_atomically, writing
 
 _SCORES = ("return", "length", "success", "normalized_score")
 
 
 class ResultsFile:
-    """A metric's column is its TensorBoard tag with _ for /. A new metric adds a column."""
+    """A metric's column is its TensorBoard tag with _ for /. A new metric adds a column.
 
-    def __init__(self, path: Path) -> None:
+    Of a file that is there already, the rows of the first `iterations` are kept, counting from 0.
+    """
+
+    def __init__(self, path: Path, iterations: int = 0) -> None:
         self.path = path
         self._columns = ["step", "iteration", "time"]
         self._columns += [f"{kind}_{score}" for kind in ("train", "eval") for score in _SCORES]
-        self._rewrite([])
+        rows = self._read() if iterations and path.exists() else []
+        self._rewrite([row for row in rows if int(row["iteration"]) < iterations])
 
     def append(self, metrics: Mapping[str, float]) -> None:
-        row = {tag.replace("/", "_"): value for tag, value in metrics.items()}
+        row = {_heading(tag): value for tag, value in metrics.items()}
         if added := [name for name in row if name not in self._columns]:
-            with self.path.open(newline="", encoding="utf-8") as file:
-                rows = list(csv.DictReader(file))
+            rows = self._read()
             self._columns += added
             self._rewrite(rows)
-        with self.path.open("a", newline="", encoding="utf-8") as file:
+        with writing(self.path), self.path.open("a", newline="", encoding="utf-8") as file:
             csv.DictWriter(file, self._columns).writerow(row)
+
+    def sync(self) -> None:
+        with writing(self.path):
+            sync(self.path)
+
+    def _read(self) -> list[dict[str, str]]:
+        """The whole rows: a crash may have cut the last one short."""
+        text = self.path.read_bytes().decode("utf-8-sig", errors="replace")
+        reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
+        rows = [
+            row for row in reader if (row.get("iteration") or "").isdecimal() and None not in row
+        ]
+        self._columns = list(dict.fromkeys([*self._columns, *(reader.fieldnames or [])]))
+        return rows
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:
         text = io.StringIO()
@@ -35,3 +53,9 @@ class ResultsFile:
         writer.writeheader()
         writer.writerows(rows)
         write_atomically(self.path, text.getvalue().encode())
+
+
+def _heading(tag: str) -> str:
+    """A leading quote keeps a spreadsheet from running it as a formula."""
+    name = printable(tag).replace("/", "_").replace("\n", " ")
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -1,4 +1,4 @@
-"""The folder of one run."""
+"""The folder of one run, and the lock that gives it a single writer."""
 
 import itertools
 import json
@@ -7,52 +7,78 @@ import re
 from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+from filelock import FileLock, Timeout
+
+from ppo.config.loading import config_text
 from ppo.config.schema import Config
-from ppo.config.yaml_files import dump_yaml
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, warn
 from ppo.records.atomic import write_atomically
+
+_LOCK = ".lock"
+_LEFTOVERS = {_LOCK, ".config.yaml.tmp"}  # of a run that was killed before it had written anything
+
+
+class RunFolder:
+    """Locked until `release`, or until the process ends in any way."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lock = FileLock(path / _LOCK, thread_local=False)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            message = f"{path} is in use by another trainer. Stop that one first"
+            raise ConfigError(message) from None
+        except NotImplementedError:
+            warn(f"The file system of {path} has no locks, so nothing keeps a second trainer out.")
+        except OSError as error:
+            raise ConfigError(f"cannot write to {path}: {error.strerror}") from None
+
+    @classmethod
+    def create(cls, config: Config) -> Self:
+        """A new folder that holds config.yaml. An existing run is never written to."""
+        check_folder_is_free(config)
+        try:
+            folder = cls(_make_folder(config))
+        except OSError as error:
+            message = f"cannot create {error.filename}: {error.strerror}"
+            raise ConfigError(message, "run.dir") from None
+        try:
+            check_folder_is_free(config)  # another trainer may have come and gone since
+            folder.write_config(config)
+        except BaseException:
+            folder.release()
+            raise
+        return folder
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.path / "config.yaml", config_text(config).encode())
+
+    def release(self) -> None:
+        self._lock.release(force=True)
+
+    def discard(self) -> None:
+        """Undo `create` for a run that never began. Anyone else's files keep it alive."""
+        with suppress(OSError):
+            (self.path / "config.yaml").unlink()
+            (self.path / _LOCK).unlink(missing_ok=True)
+            self.path.rmdir()
 
 
 def check_folder_is_free(config: Config) -> None:
-    if config.run.dir is not None:
-        folder = Path(config.run.dir).expanduser()
-        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-            raise _taken(folder)
-
-
-def create_run_folder(config: Config) -> Path:
-    """A new folder that holds config.yaml. An existing run is never written to."""
-    check_folder_is_free(config)
-    try:
-        folder = _make_folder(config)
-        # mkdir is atomic, so of two trainers that found the folder empty only one gets past this.
-        (folder / "checkpoints").mkdir()
-    except FileExistsError as error:
-        raise _taken(Path(error.filename).parent) from None
-    except OSError as error:
-        raise ConfigError(f"cannot create {error.filename}: {error.strerror}", "run.dir") from None
-    # Without run.dir, so that training on this file repeats the run in a new folder.
-    text = dump_yaml(config.replace("run", dir=None).model_dump())
-    write_atomically(folder / "config.yaml", text.encode())
-    return folder
-
-
-def discard_run_folder(folder: Path) -> None:
-    """Undo `create_run_folder` for a run that never began. Anyone else's files keep it alive."""
-    with suppress(OSError):
-        (folder / "checkpoints").rmdir()
-        (folder / "config.yaml").unlink()
-        folder.rmdir()
-
-
-def _taken(folder: Path) -> ConfigError:
-    return ConfigError(
-        f"{folder} already exists and is not an empty folder. A run is never overwritten: choose "
-        "another folder, or set run.dir to null for a new one under runs/",
-        "run.dir",
-    )
+    if config.run.dir is None or config.origin.resuming:
+        return
+    folder = Path(config.run.dir).expanduser()
+    if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _LEFTOVERS):
+        is_run = (folder / "config.yaml").is_file()
+        raise ConfigError(
+            f"{folder} already exists and is not an empty folder. A run is never overwritten: "
+            f"{'continue it with --resume, ' * is_run}choose another folder, or set run.dir to "
+            "null for a new one under runs/",
+            "run.dir",
+        )
 
 
 def _make_folder(config: Config) -> Path:

@@ -110,6 +110,13 @@ class Actor:
         """The memory that goes with those states."""
         return None if self._memory is None else self._memory * ~self._started[:, None]
 
+    def past(self) -> dict[str, Array]:
+        """The very tensors that one step leaves to the next."""
+        tensors = {"stack": self._stack, "started": self._started, "memory": self._memory}
+        if self._noise is not None:
+            tensors |= {"noise": self._noise.matrices, "noise_ages": self._noise.ages}
+        return {name: each for name, each in tensors.items() if each is not None}
+
     def _step(self) -> list[torch.Tensor]:
         """The tensors of a Decision, in order."""
         stack = push_frame(self._stack, self.frames, self._started)

@@ -11,7 +11,7 @@ from ppo.arrays import Array
 from ppo.config.schema import Config
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.engines.choice import EAGER, EngineChoice
-from ppo.envs.backend import LIVES_KEY, Backend, Step
+from ppo.envs.backend import LIVES_KEY, Backend, NotRestorable, Step
 from ppo.errors import PPOError, warn
 from ppo.policy.markov import push_frame
 from ppo.policy.memory import Recall
@@ -19,7 +19,7 @@ from ppo.policy.policy import Policy
 from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Scorekeeper
-from ppo.rollout.step_check import check, check_masks, check_step, is_finite
+from ppo.rollout.step_check import check, check_masks, check_step, is_finite, report_restarts
 from ppo.seeding import Stream, derive_seed
 
 
@@ -53,12 +53,13 @@ class Collector:
         self._buffer: Rollout | None = None
         self._seed = derive_seed(config.run.seed, Stream.ENVS)
         self._first, self._playing = first, False
-        self._stuck_count = 0
+        self._stuck_count = self._restarts_logged = 0
         self._warned_of_stuck = False
         self._seconds = self._env_seconds = 0.0
 
-    def interrupt(self) -> None:
-        """Give up the episodes under way, because someone else has stepped these envs."""
+    def interrupt(self, seeds_skipped: int = 0) -> None:
+        """Give up the episodes under way, because the envs are no longer in them."""
+        self._seed = (self._seed + seeds_skipped) % 2**30
         self._first, self._playing = None, False
 
     @torch.no_grad()
@@ -77,7 +78,8 @@ class Collector:
         inputs = [(observations[name], frames[name]) for name in rollout.separate_observations]
         inputs += [] if rollout.masks is None else [(rollout.masks, self.actor.masks)]
         inputs = [(view(record), view(current)) for record, current in inputs]
-        last_observations = []
+        last_observations: dict[int, Array] = {}
+        previous = None
 
         for t in range(len(rewards)):
             decision = self.actor.act()
@@ -90,14 +92,23 @@ class Collector:
             step = self._step(decision)
             rewards[t], truncated[t], steps[t] = step.rewards, step.truncated, self.env_steps
             terminated[t] = self._terminations(step)
+            if step.broken is not None:  # no transition: those episodes end a step earlier
+                valid[t] &= ~step.broken
+                self.scores.abandon(step.broken)
+                if previous is not None:
+                    truncated[t - 1] |= step.broken
+                    last_observations[t - 1] = previous.outcomes[
+                        terminated[t - 1] | truncated[t - 1]
+                    ]
             self.scores.record(step, valid[t])
             if (ended := terminated[t] | step.truncated).any():
-                last_observations.append(step.outcomes[ended])
+                last_observations[t] = step.outcomes[ended]
+            previous = step
 
         rollout.timeline[-1] = self.actor.peek()
         if rollout.memory is not None:
             rollout.memory[-1] = self.actor.remembered()
-        final_states = self._final_states(rollout, last_observations)
+        final_states = self._final_states(rollout, list(last_observations.values()))
         self._seconds += time.perf_counter() - began
         return dataclasses.replace(rollout, final_states=final_states, extras={})
 
@@ -117,24 +128,68 @@ class Collector:
             "speed/env_seconds": self._env_seconds,
             "speed/acting_seconds": self._seconds - self._env_seconds,
         }
-        self._stuck_count = 0
+        if self.config.env.max_restarts:
+            metrics["diagnostics/restarts"] = self.envs.restarts - self._restarts_logged
+        self._stuck_count, self._restarts_logged = 0, self.envs.restarts
         self._seconds = self._env_seconds = 0.0
         return metrics
+
+    def state_dict(self, episodes: bool) -> dict[str, Any]:
+        """With `episodes`, also those under way. Call that only between two rollouts."""
+        state = {
+            "seed": self._seed,
+            "env_steps": self.env_steps,
+            "scores": self.scores.state_dict(),
+        }
+        if not (episodes and self._playing):
+            return state
+        try:
+            state["envs"] = self.envs.state_dict()
+        except NotRestorable as error:
+            return state | {"lost": str(error)}
+        own = {"live": self._live, "lives": self._lives, "unchanged": self._stuck.unchanged}
+        seen = {"observations": self._observations, "masks": self.envs.masks}
+        return state | own | seen | {"actor": self.actor.past()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """NotRestorable leaves the envs in no particular state: `interrupt` after it."""
+        if self._seed != state["seed"]:
+            self._first, self._seed = None, state["seed"]
+        like = self.env_steps = arrays.convert(state["env_steps"], self.env_steps, int)
+        self.scores.load_state_dict(state["scores"])
+        if "lost" in state:
+            raise NotRestorable(state["lost"])
+        if "envs" not in state:
+            return
+        restored, saved = self.envs.load_state_dict(state["envs"]), state["observations"]
+        if restored is not None and not arrays.equal(restored, saved):
+            raise NotRestorable("the restored envs show other observations than were saved")
+        if not arrays.equal(self.envs.masks, state["masks"]):
+            raise NotRestorable("the restored envs have other masks than were saved")
+        observations = arrays.to_device(saved, self.envs.device) if self.envs.device else saved
+        self._begin(observations, arrays.convert(state["live"], like, bool))
+        self._lives = arrays.convert(state["lives"], like, float)
+        self._stuck.unchanged = arrays.convert(state["unchanged"], like, int)
+        for name, tensors in self.actor.past().items():
+            arrays.send(state["actor"][name], tensors)
 
     def _start(self) -> None:
         """Get the actor ready, and start an episode in every env unless some are under way."""
         if not self._playing:
             observations = self.envs.reset(self._seed) if self._first is None else self._first
             self._seed += self.envs.num_envs
-            self._first, self._playing = None, True
             if not is_finite(observations):
                 check({"observation": observations}, self.env_steps, "the envs' reset")
-            self._live = arrays.per_env(observations, True)  # not waiting for a reset step
-            self._lives = arrays.per_env(observations, 0.0)
-            self._stuck = StuckDetector(observations, self.config.env.stuck.patience)
+            self._begin(observations, arrays.per_env(observations, True))
             self.scores.abandon(self._live)
-            self._hand_over(observations, self._live)
         self.actor.prepare()
+
+    def _begin(self, observations: Array, live: Array) -> None:
+        self._first, self._playing = None, True
+        self._live = live  # not waiting for a reset step
+        self._lives = arrays.per_env(observations, 0.0)
+        self._stuck = StuckDetector(observations, self.config.env.stuck.patience)
+        self._hand_over(observations, arrays.per_env(observations, True))
 
     def _step(self, decision: Decision) -> Step:
         """Step the envs, check what they return, and hand it to the actor."""
@@ -156,6 +211,8 @@ class Collector:
         return step
 
     def _hand_over(self, observations: Array, started: Array) -> None:
+        self._observations = observations
+        report_restarts(self.envs, self.config)
         if (masks := self.envs.masks) is not None:
             check_masks(self.envs, self._live, self.env_steps + 1, "collection")
         self.actor.receive(observations, started, self._live, masks)
@@ -198,6 +255,9 @@ class Collector:
         if not self.config.env.terminal_on_life_loss:
             return step.terminated
         if LIVES_KEY not in step.info:
+            if step.broken is not None and step.broken.all():
+                self._lives = 0 * self._lives
+                return step.terminated
             raise PPOError(f"env.terminal_on_life_loss needs info[{LIVES_KEY!r}] from the env.")
         lost = step.info[LIVES_KEY] < self._lives
         self._lives = step.info[LIVES_KEY] * ~step.ended

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -79,6 +80,16 @@ class Scorekeeper:
 
     def abandon(self, envs: Array) -> None:
         self._returns[envs] = self._lengths[envs] = 0
+
+    def state_dict(self) -> dict[str, Any]:
+        own = {"reports_success": self._reports_success, "unseen": self.unseen_info_keys}
+        return own | {"returns": self._returns, "lengths": self._lengths}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._reports_success = state["reports_success"]
+        self.unseen_info_keys &= state["unseen"]
+        self._returns = arrays.convert(state["returns"], self._returns, float)
+        self._lengths = arrays.convert(state["lengths"], self._lengths, int)
 
     def take_episodes(self) -> Episodes:
         """The episodes finished since the last call."""

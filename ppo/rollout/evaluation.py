@@ -15,7 +15,7 @@ from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Episodes, Scorekeeper
-from ppo.rollout.step_check import check_masks, check_step
+from ppo.rollout.step_check import check_masks, check_step, report_restarts
 from ppo.seeding import Stream, derive_seed, isolated_randomness
 from ppo.spaces.masks import RandomActions
 
@@ -155,8 +155,14 @@ class Evaluator:
                 actions[stuck] = random_actions(envs.num_envs, masks)[stuck]
             step = envs.step(actions).on_host()
             check_step(step, steps, "evaluation")
-            scores.record(step, playing)
-            playing &= ~step.ended
+            report_restarts(envs, self.config)
+            counted = playing
+            if step.broken is not None:  # the new env's episode is scored instead
+                counted = playing & ~step.broken
+                scores.abandon(step.broken)
+                player.reset(step.broken)
+            scores.record(step, counted)
+            playing = playing & ~(counted & step.ended)
             if not playing.any():
                 return
             observations = step.observations

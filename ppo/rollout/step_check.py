@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from ppo.arrays import Array, ArrayDict, convert
+from ppo.config.schema import Config
 from ppo.diagnostics.nan_report import nan_error
 from ppo.envs.backend import Backend, Step
-from ppo.errors import PPOError
+from ppo.errors import PPOError, warn
 
 _LARGEST = float(np.finfo(np.float32).max)
 
@@ -45,6 +46,12 @@ def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
             f"The action mask of env {env} allows nothing at its step {int(steps[env])}, during "
             f"{during}. End the episode when no action is left, or give it a way to pass."
         )
+
+
+def report_restarts(envs: Backend, config: Config) -> None:
+    failures = envs.take_failures() if envs.restarts else []
+    for number, failure in enumerate(failures, envs.restarts - len(failures) + 1):
+        warn(f"{failure}\nIt has been replaced: restart {number} of {config.env.max_restarts}.")
 
 
 def check(quantities: dict[str, Array], steps: Array, during: str) -> None:

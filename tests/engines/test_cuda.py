@@ -2,7 +2,15 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
-from ppo import PPO, Batch, NonFiniteError, load_config, load_policy, visualize_markov_state
+from ppo import (
+    PPO,
+    Batch,
+    NonFiniteError,
+    PPOWarning,
+    load_config,
+    load_policy,
+    visualize_markov_state,
+)
 from tests.harness import EVERYTHING, ROOT, column, make_agent, same_weights, trained, weights
 from tests.mixed_envs import Errand, play
 from tests.toy_envs import Spot
@@ -74,6 +82,15 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
 def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
     agent = trained(CUDA, options, "run.engine=graph")
     assert play(load_policy(agent.run_dir, device="cuda"), Errand(), 2) in (0, 0.5, 1)
+
+
+@pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
+def test_a_run_moves_between_devices_and_engines(devices):
+    first, second = (f"run.device={d}  run.engine={ENGINES[d == 'cuda']}" for d in devices)
+    run = trained(first, "env.id=Pendulum-v1  network.memory=gru").run_dir
+    with pytest.warns(PPOWarning, match=f"the device was {devices[0]}"):
+        PPO.resume(run, [*second.split(), "ppo.total_steps=192"]).train()
+    assert column(run, "step") == [*range(32, 193, 32)]
 
 
 def test_a_simulator_on_the_gpu_learns():

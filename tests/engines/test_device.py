@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ppo import PPO, Batch, ConfigError
-from ppo.cpus import usable_cpus
 from ppo.engines import hardware
 from ppo.engines.hardware import choose_hardware
+from ppo.machine import usable_cpus
 from tests.harness import EVERYTHING, ROOT, make_agent, tiny_config
 
 

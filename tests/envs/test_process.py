@@ -1,5 +1,4 @@
 import multiprocessing
-import os
 import threading
 import time
 from contextlib import closing
@@ -9,9 +8,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import ConfigError, PPOError, cpus
+from ppo import ConfigError, machine
 from tests.harness import make_agent, python, same_weights, trained
-from tests.toy_envs import Counter, Faulty, Reporting
+from tests.toy_envs import Counter, Reporting
 
 PROCESS = "env.backend=process  env.workers=2  env.num_envs=3"
 
@@ -66,24 +65,6 @@ gymnasium.register("Registered-v0", "registers:World")
     assert capfd.readouterr().err == ""
 
 
-class Dying(Counter):
-    def step(self, action):
-        os._exit(7)
-
-
-@pytest.mark.parametrize(
-    ("env", "message"),
-    [
-        (lambda: Faulty("raise", at=3), r"(?s)envs 0 to 0 failed.*the simulator crashed"),
-        (Dying, "envs 0 to 0 died with exit code 7"),
-    ],
-)
-def test_a_failing_worker_is_named(env, message):
-    with pytest.raises(PPOError, match=message):
-        trained(PROCESS, env=env)
-    assert multiprocessing.active_children() == []
-
-
 def test_bad_input_is_still_bad_input():
     with pytest.raises(ConfigError, match=r"command line: env\.kwargs\.gravty"):
         make_agent(PROCESS, "env.kwargs.gravty=1")
@@ -119,7 +100,7 @@ class Slow(Counter):
 def test_auto_picks_the_fastest_backend_that_keeps_the_envs_meaning(
     overrides, env, name, why, monkeypatch
 ):
-    monkeypatch.setattr(cpus, "usable_cpus", lambda: 2)
+    monkeypatch.setattr(machine, "usable_cpus", lambda: 2)
     with closing(make_agent("ppo.total_steps=1e5", overrides, env=env)) as agent:
         assert agent.collector.envs.name == name
         assert why in agent.collector.envs.reason

@@ -18,7 +18,7 @@ from tests.harness import (
     same_weights,
     trained,
 )
-from tests.toy_envs import Counter, Faulty
+from tests.toy_envs import Counter
 
 
 def test_what_a_run_leaves():
@@ -27,7 +27,7 @@ def test_what_a_run_leaves():
     run = Path("my run é")
     names = {path.name.split(".out.")[0] for path in run.rglob("*")}
     files = {"config.yaml", "run.json", "results.csv", "events", "last.pt", "best.pt"}
-    assert names == files | {"checkpoints"}
+    assert names - {".lock"} == files | {"checkpoints", "previous.pt"}
 
     rows = results(run)
     assert [(row["iteration"], row["step"]) for row in rows] == [
@@ -104,14 +104,6 @@ def test_an_existing_run_is_never_overwritten():
             attempt()
     assert before == {path: path.read_bytes() for path in Path("run").rglob("*.*")}
     assert len({trained().run_dir for _ in range(3)}) == 3
-
-
-def test_a_crashing_env_leaves_a_checkpoint_and_its_own_exception():
-    agent = make_agent(env=lambda: Faulty("raise"))
-    with pytest.raises(RuntimeError, match="the simulator crashed"):
-        agent.train()
-    assert checkpoint(agent.run_dir)["training"]["iteration"] == 3
-    assert read_json(agent.run_dir)["error"] == "RuntimeError: the simulator crashed"
 
 
 def test_a_failed_write_keeps_the_old_file(monkeypatch):

@@ -1,0 +1,53 @@
+"""The CPUs and the memory that this process may really use."""
+
+import math
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+
+def usable_cpus(root: Path = Path("/")) -> int:
+    """The least of the machine's CPUs, the process's affinity and its container's quota."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return max(1, math.floor(min([allowed or 1, *_quotas(root)])))
+
+
+def worker_count(requested: int | None, num_envs: int) -> int:
+    """The processes or threads that step `num_envs` envs."""
+    return min(requested or usable_cpus(), num_envs)
+
+
+def usable_memory(root: Path = Path("/")) -> int | None:
+    """Bytes: the least of the machine's memory and its container's limit. None if unknown."""
+    limits = []
+    with suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for new, old in _control_groups(root, "memory"):
+        words = _words(new / "memory.max") + _words(old / "memory.limit_in_bytes")
+        limits += [int(word) for word in words if word.isdecimal()]
+    return min(limits, default=None)
+
+
+def _quotas(root: Path) -> Iterator[float]:
+    for new, old in _control_groups(root, "cpu"):
+        limit = _words(new / "cpu.max")
+        limit = limit or _words(old / "cpu.cfs_quota_us") + _words(old / "cpu.cfs_period_us")
+        if len(limit) == 2 and limit[0].isdecimal():  # "max" and -1 mean no limit
+            yield int(limit[0]) / int(limit[1])
+
+
+def _control_groups(root: Path, controller: str) -> Iterator[tuple[Path, Path]]:
+    """The folders of this process's control group and of its parents, in cgroup v2 and v1."""
+    mount = root / "sys/fs/cgroup"
+    groups = [Path(line.rpartition(":")[2]) for line in _words(root / "proc/self/cgroup")]
+    for group in {Path("/"), *groups, *(parent for each in groups for parent in each.parents)}:
+        inner = str(group).lstrip("/")
+        yield mount / inner, mount / controller / inner
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

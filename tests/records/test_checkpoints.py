@@ -1,0 +1,96 @@
+import errno
+import os
+import pathlib
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks.soak import differences
+from ppo import PPO, ConfigError, PPOError, PPOWarning, load_policy
+from ppo.__main__ import main
+from tests.harness import TINY, checkpoint, read_json, same_weights, trained
+from tests.test_resume import BASE, crashed
+
+LAST = Path("run/checkpoints/last.pt")
+
+
+def flip_a_weight(content):
+    weights = checkpoint("run")["policy"]["network.value_head.weight"].numpy().tobytes()
+    return content.replace(weights, bytes([weights[0] ^ 1]) + weights[1:])
+
+
+@pytest.mark.parametrize("damage", [lambda data: data[:999], lambda data: b"", flip_a_weight])
+def test_a_damaged_last_falls_back_to_the_one_before(damage):
+    crashed(at=160)
+    LAST.write_bytes(damage(LAST.read_bytes()))
+    with pytest.warns(PPOWarning, match=r"last\.pt is damaged\. Using previous\.pt, from step 64"):
+        policy, agent = load_policy("run"), PPO.resume("run")
+    assert same_weights(policy.state_dict(), checkpoint("run", "previous")["policy"])
+    agent.train()
+    assert differences(Path("run"), trained(BASE).run_dir) == []
+
+
+def test_two_damaged_files_or_a_newer_format_are_refused():
+    crashed()
+    torch.save(checkpoint("run") | {"format_version": 3}, LAST)
+    with pytest.raises(ConfigError, match="format 3, but this ppo reads formats up to 2"):
+        PPO.resume("run")
+    for path in LAST, LAST.with_stem("previous"):
+        path.write_text("?")
+    with pytest.raises(ConfigError, match=r"damaged, and so is previous\.pt"):
+        PPO.resume("run")
+
+
+class Trap:
+    def __reduce__(self):
+        return pathlib.Path.touch, (Path("sprung"),)
+
+
+def test_loading_runs_no_code_from_the_file():
+    torch.save({"format_version": 2, "config": Trap()}, "trap.pt")
+    with pytest.raises(ConfigError, match="is damaged, or is not a ppo checkpoint"):
+        load_policy("trap.pt")
+    assert not Path("sprung").exists()
+
+
+@pytest.mark.parametrize("calls", range(12, 32, 2))
+def test_a_full_disk_is_a_clear_error_and_the_run_goes_on_exactly_later(calls, monkeypatch, capsys):
+    left, real = [calls], os.fsync
+
+    def fill_up(descriptor):
+        left[0] -= 1
+        if left[0] < 0:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(descriptor)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fill_up)
+        assert main(["train", *TINY, *BASE.split(), "run.dir=run"]) == 1
+    err = capsys.readouterr().err
+    assert "No space left on device" in err
+    assert "last good checkpoint" in err
+    assert list(Path("run").rglob("*.tmp")) == []
+    PPO.resume("run").train()
+    assert differences(Path("run"), trained(BASE).run_dir) == []
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+def test_a_disk_that_fills_between_checkpoints():
+    class Agent(PPO):
+        def on_iteration_start(self):
+            if self.iteration == 2:
+                (self.run_dir / "results.csv").unlink()
+                (self.run_dir / "results.csv").symlink_to("/dev/full")
+
+    with pytest.raises(PPOError, match=r"Could not write run/results\.csv: No space left"):
+        trained("run.dir=run  env.kwargs.max_episode_steps=5", cls=Agent)
+    assert (read_json("run")["status"], checkpoint("run")["training"]["steps"]) == ("failed", 0)
+
+
+def test_a_torn_row_and_a_torn_event_are_dropped():
+    crashed()
+    for path in Path("run/results.csv"), *Path("run").glob("events.*"):
+        path.write_bytes(path.read_bytes() + b"128,1")
+    PPO.resume("run").train()
+    assert differences(Path("run"), trained(BASE).run_dir) == []
