@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install -c constraints.txt -e
 
-.PHONY: install train tensorboard test lint format bench soak gpu-check
+.PHONY: install train tensorboard test lint format schema bench soak gpu-check
 
 install: $(VENV)/.base
 
@@ -21,6 +21,7 @@ train: install
 	$(BIN)/python -m ppo.train $(CONFIG) $(ARGS)
 
 tensorboard: install
+	@echo "Open http://localhost:6006/#custom_scalars"
 	$(BIN)/tensorboard --logdir runs
 
 test: $(VENV)/.dev
@@ -35,10 +36,14 @@ format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
 
+schema: install
+	$(BIN)/python docs/make_schema.py
+
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 	$(BIN)/python -m benchmarks.backends
 	$(BIN)/python -m benchmarks.memory
+	$(BIN)/python -m benchmarks.ranks
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak $(ARGS)

@@ -81,7 +81,7 @@ def outcome(run: Path) -> dict:
         for path in sorted(run.glob("events.*"))
         for event in LegacyEventFileLoader(str(path)).Load()
         for value in event.summary.value
-        if not value.tag.startswith("_hparams")
+        if not value.tag.startswith(("_hparams", "custom_scalars"))
     ]
     facts = json.loads((run / "run.json").read_text())
     found = {"rows": rows, "events": events, "score": facts["final"], "best": facts["best"]}

@@ -4,6 +4,10 @@ commands:
   train      train a policy from a config
   evaluate   score a trained run
   show       draw the Markov state that the network receives
+  export     write a policy as one ONNX or torch.export file
+  report     compare runs in a table and a plot
+  sweep      search for good settings with Optuna
+  schema     print the JSON Schema of a config, for editors
 
 `ppo COMMAND --help` explains each one.
 """
@@ -20,7 +24,8 @@ from ppo.command import make_parser
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("", __doc__)
     parser.add_argument("--version", action="version", version=f"ppo {__version__}")
-    parser.add_argument("command", choices=["train", "evaluate", "show"])
+    commands = ["train", "evaluate", "show", "export", "report", "sweep", "schema"]
+    parser.add_argument("command", choices=commands)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the command's own")
     parsed = parser.parse_args(argv)
     return int(importlib.import_module(f"ppo.{parsed.command}").main(parsed.arguments))

@@ -61,6 +61,13 @@ class AgentModules:
             self._buffers = [each for module in self.verified() for each in module.buffers()]
         return self._buffers
 
+    def common_tensors(self) -> Iterator[torch.Tensor]:
+        """What all ranks hold alike: everything but the running returns of their own envs."""
+        yield from self._parameters()
+        yield from (
+            each for each in self.buffers() if each is not self._agent.reward_scaler.returns
+        )
+
     def verified(self) -> list[nn.Module]:
         """All modules. One that came too late for the optimizer would silently never learn."""
         parts = [("network", self._agent.network), *self._added()]

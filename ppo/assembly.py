@@ -1,7 +1,6 @@
 """From a config to the parts of an agent. All bad input is refused here, before a run begins."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -21,7 +20,7 @@ from ppo.engines.hardware import Hardware, choose_hardware
 from ppo.engines.loop import RowLoop
 from ppo.envs.builder import EnvSource
 from ppo.envs.opening import open_envs
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, blaming
 from ppo.footprint import check_rollout_fits
 from ppo.policy.loading import load_weights
 from ppo.policy.network import ActorCritic
@@ -29,10 +28,11 @@ from ppo.policy.policy import Policy
 from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.records.run_folder import check_folder_is_free
-from ppo.resolution import resolve_masks, resolve_spaces
-from ppo.rollout.collector import Collector
+from ppo.resolution import resolve_masks, resolve_spaces, share
+from ppo.rollout.collector import Collector, first_seed
 from ppo.rollout.evaluation import Evaluator
 from ppo.seeding import Stream, derive_seed, seed_everything
+from ppo.team import TEAM
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -68,7 +68,9 @@ def assemble(
 ) -> Parts:
     config = load_config(source)
     with config.origin.locating(), ExitStack() as on_failure:
-        check_folder_is_free(config)
+        TEAM.join()
+        if TEAM.leads:
+            check_folder_is_free(config)
         config = _record_agent(agent, config)
         options = validate(agent.Options, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
@@ -77,11 +79,11 @@ def assemble(
         check_rollout_fits(config)
 
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
-        envs = open_envs(config, config.env.num_envs, env)
+        envs = open_envs(config, share(config.env.num_envs, "env.num_envs"), env)
         on_failure.callback(envs.close)
         config = resolve_spaces(config, envs, env)
         # Only a reset shows where the masks are. These episodes are the first of the training.
-        observations = envs.reset(derive_seed(config.run.seed, Stream.ENVS))
+        observations = envs.reset(first_seed(config, envs))
         config = resolve_masks(config, envs)
         seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
         spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
@@ -127,7 +129,7 @@ def _with_parent(config: Config) -> tuple[Config, dict[str, Any] | None]:
     """The checkpoint that `run.init_from` names, and the config with what it inherits from it."""
     if config.run.init_from is None or config.origin.resuming:
         return config, None
-    with _blaming("run.init_from"):
+    with blaming("run.init_from"):
         _, parent = load_checkpoint(config.run.init_from, "last")
     config = config.replace("run", init_from=str(Path(config.run.init_from).expanduser().resolve()))
     return inherit_policy(config, load_config(parent["config"])), parent
@@ -142,20 +144,11 @@ def _build_policy(agent: "type[PPO]", spec: NetworkSpec, parent: dict[str, Any] 
         raise ConfigError(f"is too large for this machine's memory: {error}", "network") from None
     if parent is not None:
         require_same_policy(spec.config, load_config(parent["config"]))
-        with _blaming("run.init_from"):
+        with blaming("run.init_from"):
             load_weights(policy, parent)
         if (std := spec.config.ppo.std) is not None and not is_trainable(std):
             policy.network.set_std(torch.tensor(as_mapping(std).initial_value))
     return policy
-
-
-@contextmanager
-def _blaming(key: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        error.key = key
-        raise
 
 
 def _choose_engines(

@@ -7,6 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from ppo.config.loading import load_config
@@ -38,18 +39,33 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 def load_arguments(first: str, overrides: Sequence[str]) -> Config:
     """The config for `[CONFIG] key=value ...`, checked as far as is possible without torch."""
-    from ppo.envs.registry import find_env, find_wrappers
-
     has_file = "=" not in first or os.path.exists(first)
     config = load_config(first, overrides) if has_file else load_config(None, [first, *overrides])
+    check_env(config)
+    return config
+
+
+def check_env(config: Config) -> None:
+    from ppo.envs.registry import find_env, find_wrappers
+
     if config.agent is None:  # an agent's module may register the env, or bring its own
         with config.origin.locating():
             find_env(config)
             find_wrappers(config)
-    return config
 
 
-def run_command(action: Callable[[], None]) -> int:
+def output_path(name: str, *suffixes: str) -> Path:
+    """Checked before the work whose result it is to hold."""
+    path = Path(name).expanduser()
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ConfigError(f"{path} should end in {' or '.join(suffixes)}")
+    if path.is_dir() or not path.parent.is_dir():
+        problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise ConfigError(f"cannot write {path}: {problem}")
+    return path
+
+
+def run_command(action: Callable[[], None], quiet_interrupt: bool = False) -> int:
     """Exit status: 0 done, 1 the run failed, 2 bad input, 128+N after signal N.
 
     An exception that is not ours, such as one from the user's env, keeps its traceback.
@@ -65,7 +81,8 @@ def run_command(action: Callable[[], None]) -> int:
         _print(f"error: {error}", error)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt as stop:
-        _print("Interrupted.", stop)
+        if not quiet_interrupt:
+            _print("Interrupted.", stop)
         return 128 + (stop.number if isinstance(stop, Interrupted) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)

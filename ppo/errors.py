@@ -3,7 +3,8 @@
 import difflib
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -27,6 +28,16 @@ class ConfigError(PPOError, ValueError):
 
     def __str__(self) -> str:
         return ": ".join(part for part in (self.place, self.key, self.message) if part)
+
+
+@contextmanager
+def blaming(key: str) -> Iterator[None]:
+    """Make a ConfigError of the block one about `key`, wherever that is written."""
+    try:
+        yield
+    except ConfigError as error:
+        error.key, error.place = key, None
+        raise
 
 
 class NonFiniteError(PPOError):

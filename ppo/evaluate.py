@@ -5,6 +5,7 @@ With no options this repeats the run's final test.
 examples:
   ppo evaluate runs/my-run
   ppo evaluate runs/my-run --checkpoint best --episodes 100 --json
+  ppo evaluate runs/my-run --video episode.gif
   ppo evaluate runs/my-run eval.random_when_stuck=true env.kwargs.g=12
 """
 
@@ -13,8 +14,17 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
+from typing import TYPE_CHECKING
 
-from ppo.command import at_least, make_parser, run_command
+from ppo.command import at_least, make_parser, output_path, run_command
+from ppo.config.schema import Config
+from ppo.records.atomic import write_atomically
+from ppo.seeding import Stream, derive_seed
+
+if TYPE_CHECKING:
+    from ppo.policy.policy import Policy
+
+_VIDEO_SIDE = 640  # pixels
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -25,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=at_least(0), metavar="S", help="default: the run's own")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions")
+    parser.add_argument("--video", metavar="FILE.gif", help="also record the first episode")
+    parser.add_argument("--render", action="store_true", help="play in the env's own window")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parsed = parser.parse_intermixed_args(argv)
     return run_command(lambda: _evaluate(parsed))
@@ -35,14 +47,31 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     from ppo.envs.quiet import output_sent_to
     from ppo.policy.loading import load_policy
     from ppo.rollout.evaluation import Evaluator
+    from ppo.rollout.watching import window_evaluator
 
     # What the user's code prints must not end up inside the JSON.
     with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
         policy = load_policy(arguments.run, arguments.checkpoint)
         config = override_saved_config(policy.config, arguments.overrides)
-        with config.origin.locating(), closing(Evaluator(policy, config)) as evaluator:
-            result = evaluator.test(arguments.episodes, arguments.seed, not arguments.stochastic)
+        with config.origin.locating():
+            if arguments.video is not None:
+                _record(policy, config, arguments)
+            make = window_evaluator if arguments.render else Evaluator
+            with closing(make(policy, config)) as evaluator:
+                result = evaluator.test(
+                    arguments.episodes, arguments.seed, not arguments.stochastic
+                )
     print(json.dumps(result.to_dict()) if arguments.json else result)
+
+
+def _record(policy: "Policy", config: Config, arguments: argparse.Namespace) -> None:
+    from ppo.rollout.watching import record_clip
+
+    path = output_path(arguments.video, ".gif")
+    seed = derive_seed(config.run.seed if arguments.seed is None else arguments.seed, Stream.TEST)
+    clip = record_clip(policy, config, None, seed, _VIDEO_SIDE, not arguments.stochastic)
+    write_atomically(path, clip.gif())
+    print(f"Wrote {path}: {len(clip.frames)} frames")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from ppo.machine import usable_memory
 from ppo.policy.spec import NetworkSpec
 from ppo.spaces.actions import raw_size
 from ppo.spaces.masks import MaskFormat
+from ppo.team import TEAM
 
 _SCALARS = 80  # bytes per sample: its reward, flags, value, advantage and the like
 _INDEX = 16  # bytes per sample and epoch, for the minibatches' order
@@ -22,7 +23,11 @@ def check_rollout_fits(
 ) -> None:
     """Without `spec`, when no env has been built yet, the observations count as nothing."""
     per_sample = _SCALARS + _INDEX * config.ppo.epochs + (_sample_bytes(spec) if spec else 0)
-    needed, available, place = per_sample * config.rollout_size, usable_memory(), "this process"
+    needed, available, place = (
+        per_sample * config.rollout_size // TEAM.size,
+        usable_memory(),
+        "this process",
+    )
     if device is not None and device.type == "cuda":
         available, place = torch.cuda.get_device_properties(device).total_memory, str(device)
     if available is None or needed <= available:

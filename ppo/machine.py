@@ -1,16 +1,29 @@
-"""The CPUs and the memory that this process may really use."""
+"""What this process has been given: CPUs, memory, and a place in a torchrun job."""
 
 import math
 import os
+import socket
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+SHARE_VARIABLE = "PPO_TRAINERS_SIDE_BY_SIDE"
+
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The least of the machine's CPUs, the process's affinity and its container's quota."""
+    """The least of the machine's CPUs, the process's affinity and its container's quota.
+
+    Trainers side by side, as seeds, trials or torchrun's ranks, each get their share.
+    """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return max(1, math.floor(min([allowed or 1, *_quotas(root)])))
+    ranks = int(os.environ.get(SHARE_VARIABLE) or os.environ.get("LOCAL_WORLD_SIZE") or 1)
+    return max(1, math.floor(min([allowed or 1, *_quotas(root)]) / ranks))
+
+
+def torchrun_job() -> str | None:
+    """What stays the same when torchrun restarts its ranks. None without torchrun."""
+    run_id = os.environ.get("TORCHELASTIC_RUN_ID")
+    return f"{socket.gethostname()} {os.getppid()}" if run_id == "none" else run_id
 
 
 def worker_count(requested: int | None, num_envs: int) -> int:

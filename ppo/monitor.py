@@ -3,31 +3,35 @@
 import shlex
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
 
 from ppo import summary
+from ppo.config.schema import Config
 from ppo.diagnostics.markov_image import draw_inputs
-from ppo.errors import ConfigError, NonFiniteError, PPOError, WriteError, warn
+from ppo.errors import NonFiniteError, PPOError, WriteError, warn
 from ppo.policy.loading import policy_to_data
-from ppo.records.atomic import writing
 from ppo.records.checkpoints import (
     checkpoint_path,
-    read_checkpoint,
-    write_checkpoint,
-    write_tensors,
 )
-from ppo.records.logbook import Logbook
+from ppo.records.clip import Clip
+from ppo.records.logbook import Logbook, SilentLogbook
 from ppo.records.progress import ProgressDisplay
-from ppo.records.run_folder import RunFolder, write_json
+from ppo.records.run_folder import RunFolder
 from ppo.rollout.evaluation import Evaluation
+from ppo.rollout.watching import record_clip
+from ppo.seeding import Stream, derive_seed
 from ppo.signals import Interrupted, Signals
+from ppo.team import TEAM
 from ppo.training_state import TrainingState
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
+
+_CLIP_SIDE = 320  # pixels
 
 
 class Monitor:
@@ -36,7 +40,9 @@ class Monitor:
     def __init__(self, agent: "PPO") -> None:
         self.agent = agent
         self.config = agent.config
-        self._display = ProgressDisplay(self.config.ppo.total_steps, self.config.run.verbose)
+        self._display = ProgressDisplay(
+            self.config.ppo.total_steps, self.config.run.verbose and TEAM.leads
+        )
         self._cleanup, self._signals = ExitStack(), Signals()
         self._begun = self._finished = False
         self._saved_position: tuple[int, int] | None = None  # iterations trained and logged
@@ -51,14 +57,9 @@ class Monitor:
                 f"This agent has already trained, in {agent.run_dir}. Make a new one, or go on "
                 "with PPO.resume."
             )
-        with self.config.origin.locating():
-            agent.evaluator.open(self.config.eval.episodes)
-            self._folder = (
-                agent.saved_run.folder if agent.saved_run else RunFolder.create(self.config)
-            )
-        self.folder = agent.run_dir = self._folder.path
+        self._folder = agent.saved_run.folder if agent.saved_run else None
+        self.folder = agent.run_dir = TEAM.from_leader(self._open_folder)
         self._cleanup.enter_context(self._signals.handled())
-        self._cleanup.callback(self._folder.release)
         self._cleanup.callback(agent.close)
         return self
 
@@ -67,16 +68,20 @@ class Monitor:
         self._state = TrainingState(agent)
         checkpoint = saved.checkpoint if saved else None
         inexact = self._state.load(checkpoint, saved.config) if saved and checkpoint else []
-        if inexact:
+        if inexact and TEAM.leads:
             warn(f"The resume is inexact: {'; '.join(inexact)}.")
 
         # Only now is the folder changed, so a resume that is refused leaves it as it was.
-        self._logbook = Logbook(self.folder, self.config, checkpoint and checkpoint["training"])
+        training = checkpoint and checkpoint["training"]
+        self._logbook = SilentLogbook(training)
+        if self._folder is not None:
+            self._logbook = Logbook(self._folder, self.config, training)
         self._cleanup.callback(self._logbook.close)
         self._begun, self._steps_before = True, agent.steps
         header = summary.header(agent, self.folder)
         if saved is not None:
-            self._take_over(checkpoint, saved.fell_back)
+            self._best = TEAM.from_leader(lambda: self._logbook.take_over(saved.fell_back))
+        if checkpoint is not None:
             self._logbook.note_resume(agent.steps, inexact)
             header["resumed"] = f"at step {agent.steps:,}, {'inexactly' if inexact else 'exactly'}"
         self._report("running")
@@ -96,6 +101,7 @@ class Monitor:
         metrics |= agent.collector.take_metrics()
         collecting = metrics["speed/env_seconds"] + metrics["speed/acting_seconds"]
         metrics["speed/update_seconds"] = seconds - collecting
+        metrics |= TEAM.from_leader(lambda: metrics)  # so that hooks decide alike
         self._unlogged = dict(metrics)
         # Until now there was nothing new to save, and a signal need not wait for a compiler.
         self._signals.deferring = True
@@ -104,17 +110,17 @@ class Monitor:
         agent = self.agent
         last, due = agent.steps >= self.config.ppo.total_steps, self._passed(self.config.eval.every)
         if due or last or agent.iteration == 1:
-            image = draw_inputs(agent.policy.picture_of(agent.collector.actor.peek()))
-            self._logbook.board.add_image("markov_state", image, agent.steps)
+            parts = agent.policy.picture_of(agent.collector.actor.peek())
+            self._logbook.show("markov_state", lambda: draw_inputs(parts), agent.steps)
         if due or (last and self.config.eval.every):
             metrics |= self._validate()
 
     def record(self, metrics: dict[str, float]) -> None:
         self._log(metrics)
+        self._stop_if_asked()
         if self._passed(self.config.run.checkpoint_every):
             self._save_last()
             self._report("running")
-        self._stop_if_signalled()
         self._steps_before = self.agent.steps
         self._iteration_started = time.monotonic()
 
@@ -124,12 +130,12 @@ class Monitor:
         if self._best is None:
             self._save_best()  # nothing was compared, so the final policy is the best one known
         self._signals.deferring = False
-        self._stop_if_signalled()
+        self._stop_if_asked()
         self._finished = True
-        result = agent.evaluate()
+        result = TEAM.from_leader(agent.evaluate)
         self._note_cap(result)
         scores = result.metrics("test", self.config.env.score_range)
-        self._logbook.board.add_scalars(scores, agent.steps)
+        self._logbook.log_test(scores, agent.steps)
         self._logbook.facts["final"] = result.to_dict()
         self._display.stop()
         for key in sorted(agent.collector.scores.unseen_info_keys):
@@ -144,30 +150,38 @@ class Monitor:
     ) -> None:
         with self._cleanup:
             self._display.stop()
+            if error is not None:
+                TEAM.fail(error)
             if not self._begun:
-                if self.agent.saved_run is None:
+                if self.agent.saved_run is None and self._folder is not None:
                     self._folder.discard()
             elif error is None:
                 self._report("finished")
             else:
                 self._record_failure(error)
 
-    def _take_over(self, checkpoint: dict[str, Any] | None, fell_back: bool) -> None:
-        self._folder.write_config(self.config)
-        if fell_back and (last := checkpoint_path(self.folder, "last")).exists():
-            with writing(last):  # or the next save would put it in the place of the good one
-                last.replace(checkpoint_path(self.folder, "damaged"))
-        if checkpoint is not None:
-            # `best` may be younger than `last`, and must not give way to a worse policy.
-            with suppress(ConfigError):
-                self._best = read_checkpoint(checkpoint_path(self.folder, "best"))["training"][
-                    "best"
-                ]
+    def _open_folder(self) -> Path:
+        """First try out the evaluations, so that bad input leaves nothing behind."""
+        with self.config.origin.locating():
+            self.agent.evaluator.open(self.config.eval.episodes)
+            if self.config.eval.video:
+                self._clip(self.config.replace("eval", video_steps=1))
+            self._folder = self._folder or RunFolder.create(self.config)
+        self._cleanup.callback(self._folder.release)
+        return self._folder.path
 
-    def _stop_if_signalled(self) -> None:
-        if self._signals.received is not None:
+    def _stop_if_asked(self) -> None:
+        """A signal or a `stop` that has reached one rank counts for all."""
+        own = self._signals.received, self.agent._stopping
+        signals, stops = zip(*TEAM.gather(own), strict=True)
+        self.agent._stopping = any(stops)
+        if (number := next(filter(None, signals), None)) is not None:
             self._save_last()
-            raise Interrupted(self._signals.received)
+            raise Interrupted(number)
+
+    def _clip(self, config: Config) -> Clip:
+        seed = derive_seed(config.run.seed, Stream.VALIDATION)
+        return record_clip(self.agent.policy, config, self.agent.evaluator.source, seed, _CLIP_SIDE)
 
     def _record_failure(self, error: BaseException) -> None:
         """Each step is tried on its own: a full disk must not hide the first error."""
@@ -182,12 +196,9 @@ class Monitor:
         with suppress(PPOError):
             self._report("interrupted" if interrupted else "failed")
         if isinstance(error, NonFiniteError):
-            report, data = self.folder / "nan_report.json", self.folder / "nan_minibatch.pt"
             with suppress(PPOError):
                 progress = {"run_step": agent.steps, "iteration": agent.iteration + 1}
-                write_json(report, error.report | progress)
-                write_tensors(data, error.tensors)
-                error.add_note(f"  detail:       {report}\n  the bad data: {data}")
+                self._logbook.report_nan(error, progress)
         if (last := checkpoint_path(self.folder, "last")).exists():
             error.add_note(f"  last good checkpoint: {last}")
         error.add_note(
@@ -199,7 +210,9 @@ class Monitor:
         return interval > 0 and self.agent.steps // interval > self._steps_before // interval
 
     def _validate(self) -> dict[str, float]:
-        result = self.agent.evaluator.validate()
+        result = TEAM.from_leader(self.agent.evaluator.validate)
+        if self.config.eval.video:
+            self._logbook.show("eval/video", lambda: self._clip(self.config), self.agent.steps)
         self._note_cap(result)
         if self._best is None or result.mean_return >= self._best["mean_return"]:
             self._best = {"mean_return": result.mean_return, "step": self.agent.steps}
@@ -229,7 +242,7 @@ class Monitor:
     def _save_last(self, inexact: str | None = None) -> None:
         position = (self.agent.iteration, self._logbook.iterations)
         if inexact is not None or position != self._saved_position:
-            self._save("last", self._state.state_dict(inexact) | self._logbook.bookmark())
+            self._save("last", self._state.state_dict(inexact))
             self._saved_position = position
 
     def _save_best(self) -> None:
@@ -240,7 +253,7 @@ class Monitor:
         # If a hook has spoiled the weights, the older file is kept; their next use reports it.
         if all(parameter.isfinite().all() for parameter in policy.parameters()):
             data = policy_to_data(policy) | {"training": training | {"best": self._best}}
-            write_checkpoint(self.folder, name, data)
+            self._logbook.save(name, data)
 
     def _report(self, status: str) -> None:
         agent = self.agent

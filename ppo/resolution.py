@@ -12,12 +12,13 @@ from ppo.envs.backend import Backend
 from ppo.envs.builder import EnvSource
 from ppo.envs.masking import PLACES
 from ppo.envs.survey import survey_text
-from ppo.errors import warn
+from ppo.errors import ConfigError, warn
 from ppo.seeding import Stream, derive_seed
 from ppo.spaces.images import ImageTransform, image_size
 from ppo.spaces.kinds import AnyText, is_byte_image, is_normalizable, is_text
 from ppo.spaces.layout import Layout
 from ppo.spaces.vocabulary import Vocabulary, split_words
+from ppo.team import TEAM
 
 _MINIGRID_SYMBOLS = 11  # its kinds of object; there are fewer colours and states
 _MINIGRID_LARGEST_SIDE = 35
@@ -43,7 +44,8 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None) -> C
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
     )
-    config = resolve_defaults(config.replace("env", num_envs=envs.num_envs), facts)
+    config = resolve_defaults(config.replace("env", num_envs=envs.num_envs * TEAM.size), facts)
+    share(config.ppo.minibatch_size, "ppo.minibatch_size", config.ppo.sequence_length or 1)
     return _resolve_text(config, envs) if facts.text else config
 
 
@@ -56,6 +58,14 @@ def resolve_masks(config: Config, envs: Backend) -> Config:
             "MultiDiscrete actions, so it is not used. Set env.action_mask=none to accept that."
         )
     return config.replace("env", action_mask=reader.source) if reader.active else config
+
+
+def share(total: int, key: str, unit: int = 1) -> int:
+    """One rank's part of the envs or of a minibatch."""
+    if total % (TEAM.size * unit):
+        sequences = f", in sequences of {unit}" if unit > 1 else ""
+        raise ConfigError(f"{total} cannot be split among {TEAM.size} ranks{sequences}", key)
+    return total // TEAM.size
 
 
 def _is_minigrid(layout: Layout) -> bool:
@@ -79,6 +89,8 @@ def _resolve_text(config: Config, envs: Backend) -> Config:
         words = network.tokens == "words"
         split = (lambda text: split_words(text.lower())) if words else list
         tokens, longest = survey_text(envs, derive_seed(config.run.seed, Stream.SURVEY), split)
+        everyones = TEAM.gather((tokens, longest))
+        tokens, longest = set().union(*(t for t, _ in everyones)), max(n for _, n in everyones)
         for part in envs.observation_layout.parts.values():
             if isinstance(part, spaces.Text) and not words:
                 tokens |= part.character_set

@@ -11,6 +11,7 @@ from ppo.policy.distributions import continuous_stds
 from ppo.policy.network import Output
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
+from ppo.team import TEAM
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -54,8 +55,9 @@ class UpdateReview:
             float(output.value.sum()),
         )
         suspect = diverged[index] or drop > DIVERGED or not all(map(math.isfinite, figures))
-        if suspect and (error := self._diagnose(rollout, batch, output, last, during)):
-            raise error
+        _raise_on_all_ranks(
+            self._diagnose(rollout, batch, output, last, during) if suspect else None
+        )
 
         self._check_first_ratio(float(log["update/approx_kl"][0]))
         metrics = {name: float(column[: index + 1].mean()) for name, column in log.items()}
@@ -102,3 +104,11 @@ class UpdateReview:
             steps=rollout.steps.flatten()[batch.indices].cpu(),
             during=during,
         )
+
+
+def _raise_on_all_ranks(own: NonFiniteError | None) -> None:
+    """The diagnosis that names a sample, if any rank has one."""
+    found = [(rank, error) for rank, error in enumerate(TEAM.gather(own)) if error is not None]
+    if found:
+        rank, error = min(found, key=lambda each: each[1].report["env"] is None)
+        raise TEAM.agreed(error, rank)

@@ -17,6 +17,7 @@ from ppo.machine import usable_cpus
 from ppo.policy.network import ActorCritic
 from ppo.spaces.kinds import Space, is_text
 from ppo.spaces.layout import Layout
+from ppo.team import TEAM
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -37,10 +38,12 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
         "vocabulary": None if words is None else f"{len(words):,} tokens",
         "network": _describe_network(agent),
         "device": f"{agent.device} ({agent.hardware.reason})",
+        "ranks": f"{TEAM.size}, with {env.num_envs // TEAM.size} envs each" * (TEAM.size > 1),
         "engine": f"{agent.engine.name} ({agent.engine.reason})",
         "backend": f"{agent.collector.envs.name} ({agent.collector.envs.reason})",
         "run folder": str(folder),
         "watch with": f"tensorboard --logdir {shlex.quote(str(folder))}",
+        "and open": "http://localhost:6006/#custom_scalars",
     }
     return {name: text for name, text in lines.items() if text}
 
@@ -56,6 +59,7 @@ def run_facts(agent: "PPO") -> dict[str, Any]:
         "hardware": {
             "platform": platform.platform(),
             "cpus": usable_cpus(),
+            "ranks": TEAM.size,
             "threads": agent.hardware.threads,
             "gpu": torch.cuda.get_device_name(agent.device) if on_gpu else None,
         },

@@ -30,6 +30,7 @@ from ppo.rollout.evaluation import Evaluation
 from ppo.rollout.minibatches import Batch
 from ppo.rollout.sampling import draw_epochs
 from ppo.seeding import Stream, derive_seed, seed_everything
+from ppo.team import TEAM
 
 Tensor = torch.Tensor
 
@@ -60,7 +61,7 @@ class PPO:
         self.observation_space = self.policy.observation_space
         self.action_space = self.policy.action_space
         self.collector, self.evaluator = parts.collector, parts.evaluator
-        self.reward_scaler = RewardScaler(self.config.env.num_envs, self.config.ppo.gamma)
+        self.reward_scaler = RewardScaler(self.collector.envs.num_envs, self.config.ppo.gamma)
         self.scheduled = ScheduledValues(self.config, self.options, self.device)
         self._engine_choice = parts.engine
         self.steps = self.iteration = 0
@@ -86,7 +87,7 @@ class PPO:
     def train(self) -> Evaluation:
         """Train for `ppo.total_steps`, and return the final policy's test score."""
         with self.hardware.in_use(), Monitor(self) as monitor:
-            seed_everything(derive_seed(self.config.run.seed, Stream.TRAINING))
+            seed_everything(derive_seed(self.config.run.seed, Stream.TRAINING) + TEAM.rank)
             self.on_train_start()
             self.prepare()
             monitor.begin()
@@ -109,7 +110,7 @@ class PPO:
         """Play `ppo.rollout_steps` in every env, and move the result to the device."""
         with using_threads(self.hardware.acting_threads):
             rollout = self.collector.collect()
-        self.steps += int(rollout.valid.sum())
+        self.steps += sum(TEAM.gather(int(rollout.valid.sum())))
         rollout = rollout.to(self.device)
         rollout.score(self.network)
         return rollout
@@ -130,28 +131,31 @@ class PPO:
 
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Epochs of minibatch steps. An update that fails is undone as a whole."""
-        if not rollout.valid.any():
+        if not all(TEAM.gather(bool(rollout.valid.any()))):
             return {}  # a one-step rollout in which every env was only being reset
         ppo = self.config.ppo
         epochs = draw_epochs(rollout.valid, self.samples.priorities, ppo)
         results = []
         with self.descent.transaction(self.owned.buffers()):
-            self.engine.start(epochs[0, 0])
-            # After a halt the remaining steps change nothing, so only a KL target, which halts
-            # often, makes it worth looking between the epochs.
-            for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
-                results.append(self.engine.run(minibatches))
-                if self.descent.halted:
-                    break
+            with TEAM.stepping():
+                self.engine.start(epochs[0, 0])
+                # After a halt the remaining steps change nothing, so only a KL target, which
+                # halts often, makes it worth looking between the epochs.
+                for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
+                    results.append(self.engine.run(minibatches))
+                    if self.descent.halted:
+                        break
+                TEAM.copy_leaders(self.owned.common_tensors())
             return self._review(rollout, epochs, results)
 
     def minibatch_step(self, indices: Tensor) -> dict[str, Tensor]:
         """One gradient step. Tensors only, of fixed shapes: nothing here reads the device."""
-        results = self.objective(indices)
+        own = self.objective(indices)
+        results = TEAM.means(own)  # over the processes, if torchrun has started several
         veto = results["diverged"]
         if self.config.ppo.target_kl is not None:
             veto = veto | (results["update/approx_kl"] > 1.5 * self.config.ppo.target_kl)
-        results["update/gradient_norm"] = self.descent.step(results["loss/total"], veto)
+        results["update/gradient_norm"] = self.descent.step(own["loss/total"], veto)
         return results | {"halted": self.descent.halted}
 
     def objective(self, indices: Tensor) -> dict[str, Tensor]:
@@ -272,7 +276,7 @@ class PPO:
         """Close the envs. `train` does it itself."""
         self.collector.envs.close()
         self.evaluator.close()
-        if self.saved_run is not None:
+        if self.saved_run is not None and self.saved_run.folder is not None:
             self.saved_run.folder.release()
 
     @cached_property
@@ -283,6 +287,8 @@ class PPO:
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
         self.descent = descent_for(self.optimizer, self.config.ppo.max_grad_norm)
+        TEAM.connect(self.device)
+        TEAM.copy_leaders(self.owned.common_tensors())
         with self.config.origin.locating():
             self.engine = assembly.minibatch_engine(self, self._engine_choice)
             self.learning_rates = LearningRates(self.config, self.optimizer)

@@ -10,6 +10,7 @@ from ppo.envs.backend import NotRestorable
 from ppo.policy.loading import load_weights
 from ppo.records.plain import from_plain, to_plain
 from ppo.seeding import random_states, set_random_states
+from ppo.team import TEAM
 
 if TYPE_CHECKING:
     from ppo.trainer import PPO
@@ -25,7 +26,16 @@ class TrainingState:
     def state_dict(self, inexact: str | None) -> dict[str, Any]:
         """`inexact` says why the envs are not to be saved, if the agent is in mid-iteration."""
         agent = self._agent
-        return {
+        own = {
+            "attributes": self._attributes.state_dict(),
+            "collector": to_plain(agent.collector.state_dict(episodes=inexact is None)),
+            "random": to_plain(random_states()),
+            "returns": agent.reward_scaler.returns,
+            "fallbacks": [engine.fallback for engine in self._engines()],
+        }
+        leaders, *others = TEAM.gather(own)
+        return leaders | {
+            "other_ranks": others,
             "steps": agent.steps,
             "iteration": agent.iteration,
             "stopping": agent._stopping,
@@ -33,25 +43,27 @@ class TrainingState:
             "learning_rates": agent.learning_rates.state_dict(),
             "schedules": agent.scheduled.state_dict(),
             "modules": agent.owned.state_dict(),
-            "attributes": self._attributes.state_dict(),
             "rollbacks": agent._rollbacks.count,
-            "collector": to_plain(agent.collector.state_dict(episodes=inexact is None)),
-            "random": to_plain(random_states()),
             "arithmetic": self._arithmetic(),
-            "fallbacks": [engine.fallback for engine in self._engines()],
             "inexact": inexact,
         }
 
     def load(self, checkpoint: dict[str, Any], before: Config) -> list[str]:
         """Returns the reasons why the run will not go on exactly as it would have."""
         agent, state = self._agent, checkpoint["training"]
+        others = state.get("other_ranks", [])
+        same_ranks = len(others) + 1 == TEAM.size
+        if not TEAM.leads:  # a new rank must not draw the numbers that rank 0 draws
+            state = state | others[TEAM.rank - 1] if same_ranks else state | {"random": None}
         same_length = agent.config.ppo.total_steps == before.ppo.total_steps
         load_weights(agent.policy, checkpoint)
         agent._stopping = same_length and state.get("stopping", False)
         agent._rollbacks.count = state.get("rollbacks", 0)
-        same_envs = agent.config.env.num_envs == before.env.num_envs
-        if not same_envs:
-            state["modules"]["reward_scaler"]["returns"] = agent.reward_scaler.returns
+        same_envs = same_ranks and agent.config.env.num_envs == before.env.num_envs
+        returns = agent.reward_scaler.returns
+        state["modules"]["reward_scaler"]["returns"] = (
+            state.get("returns", returns) if same_envs else returns
+        )
         agent.owned.load_state_dict(state["modules"])
         position = agent.steps // agent.config.rollout_size
         agent.learning_rates.load(state["optimizer"], state["learning_rates"], before, position)
@@ -74,9 +86,9 @@ class TrainingState:
         for name, was in state.get("arithmetic", {}).items():
             if (now := self._arithmetic()[name]) != was and agent.steps:
                 reasons.append(f"the {name} was {was} and is now {now}, which rounds differently")
-        if "random" in state:  # last, since replaying the envs may draw numbers
+        if state.get("random"):  # last, since replaying the envs may draw numbers
             set_random_states(from_plain(state["random"]))
-        return reasons
+        return list(dict.fromkeys(reason for own in TEAM.gather(reasons) for reason in own))
 
     def _load_envs(self, state: dict[str, Any], same_envs: bool) -> str | None:
         try:
@@ -84,7 +96,8 @@ class TrainingState:
                 self._agent.collector.load_state_dict(from_plain(state["collector"]))
         except NotRestorable as error:
             return str(error)
-        return state["inexact"] or (None if same_envs else "env.num_envs has changed")
+        changed = None if same_envs else "env.num_envs has changed, or the number of ranks"
+        return state["inexact"] or changed
 
     def _engines(self) -> list[Any]:
         return [self._agent.engine, self._agent.collector.actor.engine]

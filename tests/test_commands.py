@@ -124,9 +124,9 @@ def test_help_and_config_errors_do_not_import_torch():
     script = """
 import sys
 from ppo.__main__ import main
-for arguments in "--help", "train --help", "evaluate --help", "show --help":
+for command in "", "train", "evaluate", "show", "export", "report", "sweep", "schema":
     try:
-        main(arguments.split())
+        main(f"{command} --help".split())
     except SystemExit as exit:
         assert exit.code == 0
 for arguments in "train cartpole ppo.gama=1", "train env.id=Nope-v0", "show cartpole x=1":

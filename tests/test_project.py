@@ -17,7 +17,7 @@ LAYERS = "rollout engines policy envs spaces optim diagnostics records config".s
 
 def test_imports_point_down_the_layers():
     for rank, layer in enumerate(LAYERS):
-        allowed = {*LAYERS[rank:], "arrays", "errors", "machine", "seeding"}
+        allowed = {*LAYERS[rank:], "arrays", "errors", "extras", "machine", "team", "seeding"}
         for path in (ROOT / "ppo" / layer).glob("*.py"):
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.module.startswith("ppo."):

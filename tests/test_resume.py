@@ -196,6 +196,11 @@ def test_what_cannot_be_restored_is_said_and_the_run_goes_on(overrides, later, r
     assert not read_json("run")["resumes"][0]["exact"]
 
 
+def test_without_replay_only_the_first_episode_is_seeded():
+    seeds = trained("env.max_replay_steps=0", env=Counter).collector.envs.envs[0].seeds
+    assert [seed is None for seed in seeds[:3]] == [False, True, True]
+
+
 def test_a_vector_env_without_a_state_dict_begins_new_episodes():
     def envs():
         return {key: SyncVectorEnv([lambda: Counter(99)] * 2) for key in ("env", "eval_env")}

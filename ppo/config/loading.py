@@ -42,7 +42,7 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
     elif isinstance(source, Mapping):
         layers.add_document(dict(source), {}, Path())
     elif isinstance(source, str | os.PathLike):
-        path = _find_file(os.fspath(source), Path())
+        path = find_file(os.fspath(source), Path())
         layers.origin.file = str(path)
         layers.add_file(path)
     elif source is not None:
@@ -71,6 +71,12 @@ def config_text(config: Config) -> str:
     return dump_yaml(config.replace("run", dir=None).model_dump())
 
 
+def written_text(config: Config) -> str:
+    """Only the keys that were written, so that the others' defaults still follow the env."""
+    data = config.model_dump(exclude_unset=True, exclude={"run": {"dir"}})
+    return dump_yaml({section: keys for section, keys in data.items() if keys})
+
+
 def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
     """A trained policy's config with other env or eval keys. What shaped the policy is fixed."""
     changed = load_config(config, overrides)
@@ -85,13 +91,16 @@ def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
     return changed.replace("eval", max_episode_steps=cap)
 
 
-def shipped_configs() -> dict[str, Path]:
+def shipped_folder() -> Path:
     package = Path(__file__).resolve().parent.parent
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def _find_file(name: str, folder: Path) -> Path:
+def shipped_configs() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
+
+
+def find_file(name: str, folder: Path) -> Path:
     path = folder / os.path.expanduser(name)
     if os.path.exists(path) and not path.is_dir():  # Path.exists raises for an overlong name
         return path
@@ -130,7 +139,7 @@ class _Layers:
     def add_document(self, data: dict[str, Any], places: dict[str, str], folder: Path) -> None:
         if (base := data.pop("extends", None)) is not None:
             try:
-                path = _find_file(str(base), folder)
+                path = find_file(str(base), folder)
                 if path.resolve() in self._files:
                     chain = " -> ".join(file.name for file in [*self._files, path])
                     raise ConfigError(f"the files extend each other in a circle: {chain}")

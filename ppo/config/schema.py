@@ -238,6 +238,8 @@ class EvalConfig(Section):
     test_episodes: Count | None = None
     max_episode_steps: Count | None = None
     random_when_stuck: bool = False
+    video: bool = False
+    video_steps: Count = 500
 
 
 class RunConfig(Section):
@@ -272,6 +274,7 @@ class Origin:
     file: str | None = field(default=None, compare=False)
     places: dict[str, str] = field(default_factory=dict, compare=False)  # key -> "file:line"
     resuming: bool = field(default=False, compare=False)  # it belongs to a run that has begun
+    job: str | None = field(default=None, compare=False)  # the torchrun job and its command
 
     @contextmanager
     def locating(self) -> Iterator[None]:

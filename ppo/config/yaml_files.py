@@ -20,7 +20,8 @@ MAX_BYTES = 2**21
 MAX_VALUES = 100_000  # these two also count after aliases are expanded
 MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
-_FREE_FORM = ("kwargs", "options")  # keys below these are the user's own, so their case matters
+# The keys below these are the user's own, or in a sweep may end in such, so their case matters.
+_FREE_FORM = ("kwargs", "options", "overrides", "space")
 
 
 def read_yaml(path: Path) -> tuple[Any, dict[str, str]]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ppo.errors import ConfigError
+from ppo.team import TEAM
 
 # A cold compilation takes up to 20 seconds, and saves about a millisecond per minibatch and a
 # tenth of that per acting step. With memory, both grow with the sequences' length.
@@ -43,6 +44,11 @@ def choose_engine(
     tolerance = {"float32": 1e-2, "tf32": 5e-2, "bfloat16": 0.3}[precision]
     if requested == "graph" and device.type != "cuda":
         raise ConfigError(f"a CUDA graph needs a GPU, but the device is {device}", "run.engine")
+    if TEAM.size > 1 and device.type == "cuda" and requested in ("auto", "graph"):
+        reason = "a CUDA graph cannot hold the exchange of gradients between ranks"
+        if requested == "graph":
+            raise ConfigError(f"{reason}. Use eager or compiled", "run.engine")
+        return EngineChoice("eager", reason)
     if requested == "compiled" and device.type == "cpu" and (problem := _missing_compiler()):
         raise ConfigError(f"{problem}. Install one, or set run.engine=eager", "run.engine")
     if requested != "auto":

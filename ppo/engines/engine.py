@@ -12,6 +12,7 @@ from ppo.engines.outline import outline
 from ppo.engines.proof import Lowering, build_proven
 from ppo.engines.recording import CaptureError, Recording, Step, rehearsal
 from ppo.errors import PPOError, warn
+from ppo.team import TEAM
 
 # How each fast engine turns a recording into a step.
 LOWERINGS: dict[str, Lowering] = {"compiled": compile_with_inductor, "graph": capture_cuda_graph}
@@ -53,6 +54,7 @@ class Engine:
         if self.name == "eager":
             return
         try:
+            TEAM.rehearsing = True
             if not self._built:
                 self._build()
             self._verify()
@@ -62,6 +64,8 @@ class Engine:
                 raise PPOError(f"{line} Or set run.engine=eager.") from error
             warn(f"{line} Using the eager engine.")
             self.use_eager(str(error))
+        finally:
+            TEAM.rehearsing = False
 
     def use_eager(self, reason: str) -> None:
         self.name, self.reason, self.step = "eager", reason, self.program.step

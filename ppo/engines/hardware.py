@@ -1,6 +1,7 @@
 """Choosing the device and the number of threads for a workload."""
 
 import ctypes
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +12,7 @@ import torch
 from ppo.config.schema import Config
 from ppo.errors import ConfigError
 from ppo.machine import usable_cpus
+from ppo.team import TEAM
 
 # Sizes of one call, in multiply-adds. Below them the fixed cost of launching kernels, or of waking
 # threads, is expected to exceed the arithmetic saved.
@@ -73,6 +75,8 @@ def choose_hardware(
         device, reason = env_device, "the env runs there"
     else:
         device, reason = _choose_device(run.device, minibatch_work)
+    if TEAM.size > 1 and device == torch.device("cuda"):
+        device, _ = _choose_device(f"cuda:{os.environ['LOCAL_RANK']}", minibatch_work)
     # A small network acts sooner from a CPU copy than after a round trip to the GPU.
     small = work * config.env.num_envs < _WORK_PER_THREAD
     acting_device = torch.device("cpu") if small and not env_on_gpu else device

@@ -12,10 +12,11 @@ from gymnasium.vector import VectorEnv
 from ppo.config.schema import Config
 from ppo.envs import atari
 from ppo.envs.arguments import typed_arguments
-from ppo.envs.registry import Env, construct, env_arguments, find_env, find_wrappers, require
+from ppo.envs.registry import Env, construct, env_arguments, find_env, find_wrappers
 from ppo.envs.tasks import Tasks
 from ppo.envs.wrappers import ActionRepeat
 from ppo.errors import ConfigError
+from ppo.extras import require
 
 EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, Any]
 
@@ -23,14 +24,17 @@ EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, 
 class EnvBuilder:
     """Each call builds an env. A function that gives a whole vector env is passed through."""
 
-    def __init__(self, config: Config, source: Any = None, evaluating: bool = False) -> None:
+    def __init__(
+        self, config: Config, source: Any = None, evaluating: bool = False, first_env: int = 0
+    ) -> None:
+        """`first_env` is the number that env 0 has among those of all ranks."""
         if source is not None and not callable(source):
             raise ConfigError(
                 f"env= takes a function that builds a new env, or a VectorEnv, not a "
                 f"{type(source).__name__}. For example: env=lambda: gym.make('CartPole-v1')"
             )
         self.config = config
-        self._evaluating = evaluating
+        self._evaluating, self._first_env = evaluating, first_env
         self._source = source or find_env(config)
         self.spec = self._source if isinstance(self._source, EnvSpec) else None
         self._wrappers = find_wrappers(config)
@@ -53,7 +57,7 @@ class EnvBuilder:
 
     def __call__(self, index: int = 0) -> Any:
         key = "env.kwargs" if self.config.env.kwargs else "env.id"
-        given = {} if self.tasks is None else self.tasks.arguments(index)
+        given = {} if self.tasks is None else self.tasks.arguments(self._first_env + index)
         if isinstance(self._source, EnvSpec):
             env = construct(partial(gym.make, **given), key, self._kwargs, self._source)
         else:

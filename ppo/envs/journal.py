@@ -25,11 +25,12 @@ class Journal:
         self._began = [0] * len(first_seeds)
         self._returns = np.zeros(len(first_seeds))
 
-    def begin(self, env: int) -> int:
-        """The seed of that env's next episode."""
+    def begin(self, env: int) -> int | None:
+        """The seed of that env's next episode. With nothing to replay, only the first has one."""
         self._began[env], self._returns[env] = self._steps, 0
         self.episodes[env] += 1
-        return episode_seed(self.first_seeds[env], self.episodes[env] - 1)
+        episode = self.episodes[env] - 1
+        return episode_seed(self.first_seeds[env], episode) if self._limit or not episode else None
 
     def note(self, actions: Array, rewards: Array) -> None:
         """One step of all envs, before any of them is reset."""

@@ -16,6 +16,7 @@ from ppo.envs.sync import SyncBackend
 from ppo.envs.timing import judge_workers, workers_obstacle
 from ppo.envs.vector import VectorBackend
 from ppo.errors import ConfigError, PPOError, warn
+from ppo.team import TEAM
 
 
 def open_envs(
@@ -43,9 +44,12 @@ def _open(config: Config, count: int, source: EnvSource | None, evaluating: bool
         if config.env.tasks.embeddings:
             raise ConfigError("has no effect on a vector env that is already built", "env.tasks")
         return VectorBackend(source, config, owned=False)
-    builder, backend = EnvBuilder(config, source, evaluating), config.env.backend
+    builder = EnvBuilder(
+        config, source, evaluating, first_env=0 if evaluating else TEAM.rank * count
+    )
+    backend = config.env.backend
     if builder.tasks is not None:
-        count = builder.tasks.env_count(count)
+        count = builder.tasks.env_count(count, config.env.num_envs)
     guarded = config.env.max_restarts or _has_own_timeout(config)
     if backend == "auto" and guarded and source is None:
         envs = ProcessBackend(builder, count)

@@ -11,9 +11,10 @@ from ppo.arrays import Array
 from ppo.config.schema import Config
 from ppo.envs.atari import FRAME_SKIP, NOOP_MAX, is_atari
 from ppo.envs.backend import Backend, Step, watched_keys
-from ppo.envs.registry import Env, env_arguments, require
+from ppo.envs.registry import Env, env_arguments
 from ppo.envs.vector import read_infos
 from ppo.errors import ConfigError
+from ppo.extras import require
 from ppo.machine import worker_count
 
 _NO_LIMIT = 2**31 - 1

@@ -1,7 +1,6 @@
 """From the config's `env` section to one Gymnasium env. Nothing here imports torch."""
 
 import importlib
-import importlib.util
 import inspect
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,6 +19,7 @@ from ppo.config.references import import_module, import_object, is_importable
 from ppo.config.schema import Config
 from ppo.envs.arguments import typed_arguments
 from ppo.errors import ConfigError, did_you_mean
+from ppo.extras import require
 
 Env = gym.Env[Any, Any]
 
@@ -35,7 +35,6 @@ _SIMULATORS = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
-_PACKAGES = {"atari": "ale-py opencv-python-headless", "envpool": "envpool", "minigrid": "minigrid"}
 
 
 def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
@@ -56,7 +55,7 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
             return _callable(import_object(env_id, "env.id", config.python_path), "env.id")
     for mark, family, extra in _FAMILIES:
         if mark in name and name not in gym.registry:
-            require(family, extra, env_id)
+            require(family, extra, env_id, "env.id")
             importlib.import_module(family)
     spec = gym.registry.get(name) or gym.registry.get(_latest_version(name))
     if spec is None:
@@ -66,7 +65,7 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
         raise ConfigError(f"no env is registered as {name!r}.{hint}", "env.id")
     for entry_point, simulator, extra in _SIMULATORS:
         if str(spec.entry_point).startswith(entry_point):
-            require(simulator, extra, env_id)
+            require(simulator, extra, env_id, "env.id")
     return spec
 
 
@@ -122,13 +121,3 @@ def _latest_version(name: str) -> str:
     latest = find_highest_version(namespace, base)
     unversioned = name == get_env_id(namespace, base, None)
     return get_env_id(namespace, base, latest) if unversioned else name
-
-
-def require(module: str, extra: str, user: str, key: str = "env.id") -> None:
-    if importlib.util.find_spec(module) is None:
-        package = _PACKAGES.get(extra, f'"gymnasium[{extra}]"')
-        raise ConfigError(
-            f'{user} needs the {extra} extra. Install it with: pip install ".[{extra}]" in a '
-            f"ppo checkout, or pip install {package}",
-            key,
-        )

@@ -45,15 +45,15 @@ class Tasks:
         labels = {name: column[rows] for name, column in self._labels.items()}
         return {"prompts": prompts if large else prompts[:], "labels": labels}
 
-    def env_count(self, wanted: int) -> int:
+    def env_count(self, wanted: int, in_training: int) -> int:
         """An evaluation has as many envs for one target as for another."""
         count = 1 if self.settings.variable_target else len(self.targets)
         if self._evaluating:
             return -(-wanted // count) * count
-        if wanted < count:
+        if in_training < count:
             warn(
-                f"Each env has one of the {count} targets, so with {wanted} envs some are never "
-                "trained on. Raise env.num_envs, or set env.tasks.variable_target=true."
+                f"Each env has one of the {count} targets, so with {in_training} envs some are "
+                "never trained on. Raise env.num_envs, or set env.tasks.variable_target=true."
             )
         return wanted
 

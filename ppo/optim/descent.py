@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from ppo.team import TEAM
+
 
 class Descent:
     """Backward pass, gradient clipping and the step of any optimizer.
@@ -29,6 +31,12 @@ class Descent:
         """Descend on `loss`, and return the gradient's norm before clipping."""
         self.optimizer.zero_grad()
         loss.backward()
+        if TEAM.size > 1:
+            loss = TEAM.mean(loss.detach())
+            for each in (each for each in self.parameters if each.requires_grad):
+                each.grad = TEAM.mean(
+                    torch.zeros_like(each) if each.grad is None else each.grad.contiguous()
+                )
         norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
         self._halt_if(veto, loss, norm)
         if not self.halted:

@@ -8,6 +8,7 @@ import torch
 from torch.optim import Adam, AdamW, Optimizer
 
 from ppo.optim.descent import Descent
+from ppo.team import TEAM
 
 _OPTIONS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
 
@@ -54,6 +55,9 @@ class FlatAdam(Descent):
                     for part, order in zip(parts, self._learning_orders, strict=True)
                 ]
             )
+            if TEAM.size > 1:
+                both = TEAM.mean(torch.cat([gradient, loss.view(1)]))
+                gradient, loss = both[:-1], both[-1]
             norm: torch.Tensor = torch.linalg.vector_norm(gradient)
             self._halt_if(veto, loss, norm)
             limit = self.max_grad_norm

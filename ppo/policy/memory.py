@@ -48,8 +48,8 @@ class Memory(nn.Module):
         self.cells = nn.ModuleList(self._cells)
         self.width = width
         self._step = _lstm_step if kind == "lstm" else _gru_step
-        self._cell_size = width * (2 if kind == "lstm" else 1)
-        self.size = len(inputs) * self._cell_size
+        self.cell_size = width * (2 if kind == "lstm" else 1)
+        self.size = len(inputs) * self.cell_size
 
     def forward(self, features: Sequence[Tensor], recall: Recall) -> tuple[list[Tensor], Tensor]:
         """Each cell's output, [batch, width], and the memory after each sequence's last step.
@@ -62,7 +62,7 @@ class Memory(nn.Module):
         biases = torch.stack([cell.hidden.bias for cell in cells])[:, None]
         inputs = torch.stack([c.input(x) for c, x in zip(cells, features, strict=True)])
         inputs = inputs.unflatten(1, (-1, steps))  # [cell, sequence, step, gate * width]
-        stored = recall.stored[:, : count * self._cell_size].unflatten(1, (count, -1, self.width))
+        stored = recall.stored[:, : count * self.cell_size].unflatten(1, (count, -1, self.width))
         stored = stored.unflatten(0, (-1, steps)).permute(1, 3, 2, 0, 4)  # [step, h/c, cell, ...]
 
         state, outputs = list(stored[0]), []

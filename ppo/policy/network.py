@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from ppo.arrays import Array
+from ppo.arrays import Array, first
 from ppo.config.schema import ConvLayer
 from ppo.errors import ConfigError, PPOError
 from ppo.policy.distributions import Distribution
@@ -85,7 +85,7 @@ class ActorCritic(nn.Module):
         method = f"{type(self).__name__}.forward()"
         if not isinstance(output, Output):
             raise PPOError(f"{method} must return a ppo.Output, not a {type(output).__name__}.")
-        if output.value.shape != (len(states),):
+        if output.value.shape != first(states).shape[:1]:
             raise PPOError(
                 f"{method} returned values of shape {tuple(output.value.shape)}, not "
                 f"({len(states)},). They would broadcast in the loss; use .squeeze(-1)."

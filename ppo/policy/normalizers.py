@@ -1,9 +1,13 @@
 """Running normalisation of observations and rewards."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 from torch import nn
 
 from ppo.arrays import ArrayDict
+from ppo.team import TEAM
 
 _CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
 _EPSILON = 1e-8
@@ -39,6 +43,25 @@ class RunningMoments(nn.Module):
         self.variance.lerp_(variance.addcmul_(shift, shift - share * shift), share)
         self.mean.lerp_(mean, share)
 
+    @contextmanager
+    def pooling(self) -> Iterator[None]:
+        """After the block, every rank has the moments of what all ranks have added in it."""
+        if TEAM.size == 1:
+            yield
+            return
+        count, origin, variance = (each.clone() for each in (self.count, self.mean, self.variance))
+        yield
+        shift = self.mean - origin
+        squares = self.count * (self.variance + shift.square()) - count * variance
+        added = [each.cpu() for each in (self.count - count, self.count * shift, squares)]
+        more, total, squares = (
+            torch.stack(each).sum(0).to(origin) for each in zip(*TEAM.gather(added), strict=True)
+        )
+        if self.count.copy_(count + more) > 0:
+            self.mean.copy_(origin + total / self.count)
+            pooled = (count * variance + squares) / self.count - (total / self.count).square()
+            self.variance.copy_(pooled.clamp(min=0))
+
     @property
     def std(self) -> torch.Tensor:
         return (self.variance + _EPSILON).sqrt()
@@ -56,15 +79,22 @@ class PartNormalizers(nn.Module):
 
     def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
         super().__init__()
-        self._by_name = {name: ObservationNormalizer(shape) for name, shape in shapes.items()}
-        self.parts = nn.ModuleList(self._by_name.values())
+        self.by_name = {name: ObservationNormalizer(shape) for name, shape in shapes.items()}
+        self.parts = nn.ModuleList(self.by_name.values())
 
     def update(self, frames: ArrayDict, chosen: torch.Tensor | None = None) -> None:
-        for name, normalizer in self._by_name.items():
+        for name, normalizer in self.by_name.items():
             normalizer.update(frames[name], chosen)
 
+    @contextmanager
+    def pooling(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for normalizer in self.by_name.values():
+                stack.enter_context(normalizer.pooling())
+            yield
+
     def forward(self, frames: ArrayDict) -> ArrayDict:
-        own = self._by_name
+        own = self.by_name
         return ArrayDict({n: own[n].forward(x) if n in own else x for n, x in frames.items()})
 
 
@@ -90,5 +120,6 @@ class RewardScaler(nn.Module):
             returns.append(reward.add(running, alpha=self.gamma))
             running = returns[-1] * goes_on
         self.returns.copy_(running)
-        self.moments.update(torch.stack(returns).flatten(), valid.flatten())
+        with self.moments.pooling():
+            self.moments.update(torch.stack(returns).flatten(), valid.flatten())
         return (rewards / self.moments.std).clamp(-_CLIP, _CLIP)

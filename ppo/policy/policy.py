@@ -48,7 +48,7 @@ class Policy(nn.Module):
             )
         self.decode = ActionDecoder(spec.action_space, spec.config.ppo.distribution == "squashed")
         self.mask_format = MaskFormat(spec.action_space)
-        self._layout = Layout(spec.observation_space)
+        self.layout = Layout(spec.observation_space)
         self._warned_of_mask = False
         self.reset()
         self.eval()
@@ -63,7 +63,7 @@ class Policy(nn.Module):
     def needed_parts(self) -> list[str]:
         """The parts of an observation that acting reads."""
         if self.network.has_own_forward:
-            return list(self._layout.parts)
+            return list(self.layout.parts)
         return self.network.spec.parts_seen_by("policy")
 
     @property
@@ -101,8 +101,8 @@ class Policy(nn.Module):
     @torch.no_grad()
     def act_on_batch(self, batch: Array, masks: Array, deterministic: bool) -> Array:
         """`act` on packed arrays and checked masks, as a backend gives and takes them."""
-        if self._layout.nested:
-            batch = self._layout.pack({name: batch[name] for name in self.needed_parts})
+        if self.layout.nested:
+            batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
         frames, device = self.to_frames(batch).cpu(), self.network.device
         if error := nan_error({"observation": frames}, during="acting"):
             raise error
@@ -167,12 +167,12 @@ class Policy(nn.Module):
     def _layout_of(self, observation: Any) -> Layout:
         """The observation space, less the keys that are both missing and not needed."""
         example = observation[0] if isinstance(observation, list) and observation else observation
-        if not self._layout.nested or not isinstance(example, Mapping):
-            return self._layout
+        if not self.layout.nested or not isinstance(example, Mapping):
+            return self.layout
         needed = self.needed_parts
-        parts = self._layout.parts
-        kept = {n: s for n, s in parts.items() if n in needed or self._layout.holds(example, n)}
-        return self._layout if len(kept) == len(parts) else Layout(self._layout.join_spaces(kept))
+        parts = self.layout.parts
+        kept = {n: s for n, s in parts.items() if n in needed or self.layout.holds(example, n)}
+        return self.layout if len(kept) == len(parts) else Layout(self.layout.join_spaces(kept))
 
     def _masks(self, mask: Any, batch: Array, single: bool) -> Array:
         source, form = self.config.env.action_mask, self.mask_format

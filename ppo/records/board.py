@@ -12,12 +12,15 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.hparams.summary_v2 import Metric, hparams_config_pb, hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ppo.errors import printable
 from ppo.records.atomic import writing
+from ppo.records.board_layout import SCORES, layout_summary
+from ppo.records.clip import Clip
 
+Picture = Image.Image | Clip
 _FILES = "events.out.tfevents.*.ppo"  # by the suffix, a subclass's own event files are left alone
 
 
@@ -49,19 +52,24 @@ class Board:
         values = [Summary.Value(tag=printable(t), simple_value=v) for t, v in metrics.items()]
         self._write(step, summary=Summary(value=values))
 
-    def add_image(self, tag: str, image: Image.Image, step: int) -> None:
-        png = io.BytesIO()
-        image.convert("RGB").save(png, "PNG")
-        encoded = Summary.Image(
-            height=image.height,
-            width=image.width,
-            colorspace=3,
-            encoded_image_string=png.getvalue(),
+    def add_picture(self, tag: str, picture: Picture, step: int) -> None:
+        """A clip goes in as a GIF, which the browser plays like any other image."""
+        if isinstance(picture, Clip):
+            content, (width, height) = picture.gif(), picture.frames[0].size
+        else:
+            png = io.BytesIO()
+            picture.convert("RGB").save(png, "PNG")
+            content, (width, height) = png.getvalue(), picture.size
+        image = Summary.Image(
+            height=height, width=width, colorspace=3, encoded_image_string=content
         )
-        self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=encoded)]))
+        self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def add_hparams(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
+    def describe(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
+        """The run's row in the HParams table, and the layout of the Custom Scalars page."""
         self._write(step, summary=hparams_pb(dict(_flatten(config, "")), printable(run_name)))
+        self._write(step, summary=hparams_config_pb([], [Metric(tag) for tag in SCORES]))
+        self._write(step, summary=layout_summary())
 
     def sync(self) -> dict[str, int]:
         """Put the events on the disk, and return each file's size."""

@@ -25,7 +25,7 @@ class ResultsFile:
         self._rewrite([row for row in rows if int(row["iteration"]) < iterations])
 
     def append(self, metrics: Mapping[str, float]) -> None:
-        row = {_heading(tag): value for tag, value in metrics.items()}
+        row = {spreadsheet_text(tag.replace("/", "_")): value for tag, value in metrics.items()}
         if added := [name for name in row if name not in self._columns]:
             rows = self._read()
             self._columns += added
@@ -55,7 +55,7 @@ class ResultsFile:
         write_atomically(self.path, text.getvalue().encode())
 
 
-def _heading(tag: str) -> str:
+def spreadsheet_text(text: str) -> str:
     """A leading quote keeps a spreadsheet from running it as a formula."""
-    name = printable(tag).replace("/", "_").replace("\n", " ")
+    name = printable(text).replace("\n", " ")
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name

@@ -17,7 +17,8 @@ from ppo.errors import ConfigError, warn
 from ppo.records.atomic import write_atomically
 
 _LOCK = ".lock"
-_LEFTOVERS = {_LOCK, ".config.yaml.tmp"}  # of a run that was killed before it had written anything
+_JOB = ".job"  # names the torchrun job that made the folder
+_LEFTOVERS = {_LOCK, _JOB, f".{_JOB}.tmp", ".config.yaml.tmp"}  # of a run killed as it began
 
 
 class RunFolder:
@@ -41,12 +42,14 @@ class RunFolder:
         """A new folder that holds config.yaml. An existing run is never written to."""
         check_folder_is_free(config)
         try:
-            folder = cls(_make_folder(config))
+            folder = cls(make_folder(config))
         except OSError as error:
             message = f"cannot create {error.filename}: {error.strerror}"
             raise ConfigError(message, "run.dir") from None
         try:
             check_folder_is_free(config)  # another trainer may have come and gone since
+            if config.origin.job is not None:
+                write_atomically(folder.path / _JOB, config.origin.job.encode())
             folder.write_config(config)
         except BaseException:
             folder.release()
@@ -63,8 +66,23 @@ class RunFolder:
         """Undo `create` for a run that never began. Anyone else's files keep it alive."""
         with suppress(OSError):
             (self.path / "config.yaml").unlink()
-            (self.path / _LOCK).unlink(missing_ok=True)
+            for name in _LEFTOVERS:
+                (self.path / name).unlink(missing_ok=True)
             self.path.rmdir()
+
+
+def folder_of_job(config: Config) -> Path | None:
+    """The run that an earlier attempt of this torchrun job began."""
+    folders = (
+        Path("runs").glob("*") if config.run.dir is None else [Path(config.run.dir).expanduser()]
+    )
+    for folder in folders:
+        with suppress(OSError):
+            if (folder / _JOB).read_text() == config.origin.job and (
+                folder / "config.yaml"
+            ).exists():
+                return folder
+    return None
 
 
 def check_folder_is_free(config: Config) -> None:
@@ -81,7 +99,7 @@ def check_folder_is_free(config: Config) -> None:
         )
 
 
-def _make_folder(config: Config) -> Path:
+def make_folder(config: Config) -> Path:
     if config.run.dir is not None:
         folder = Path(config.run.dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)

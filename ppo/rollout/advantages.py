@@ -2,6 +2,8 @@
 
 import torch
 
+from ppo.team import TEAM
+
 
 def generalized_advantages(
     rewards: torch.Tensor,
@@ -28,4 +30,6 @@ def generalized_advantages(
 def standardize(advantages: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
     """Mean 0 and std 1 over the rollout's transitions, so that no minibatch is too small for it."""
     real = advantages[valid]
+    if TEAM.size > 1:
+        real = torch.cat(TEAM.gather(real.cpu())).to(real.device)
     return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)

@@ -1,7 +1,9 @@
 """Plays the policy in the training envs."""
 
 import dataclasses
+import statistics
 import time
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -18,9 +20,10 @@ from ppo.policy.memory import Recall
 from ppo.policy.policy import Policy
 from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.buffer import Rollout
-from ppo.rollout.episodes import Scorekeeper
+from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check, check_masks, check_step, is_finite, report_restarts
 from ppo.seeding import Stream, derive_seed
+from ppo.team import TEAM
 
 
 class Collector:
@@ -51,7 +54,7 @@ class Collector:
         self.scores = Scorekeeper(like, config.env.info_keys)
         self.env_steps = arrays.per_env(like, 0)
         self._buffer: Rollout | None = None
-        self._seed = derive_seed(config.run.seed, Stream.ENVS)
+        self._seed = first_seed(config, envs)
         self._first, self._playing = first, False
         self._stuck_count = self._restarts_logged = 0
         self._warned_of_stuck = False
@@ -62,8 +65,13 @@ class Collector:
         self._seed = (self._seed + seeds_skipped) % 2**30
         self._first, self._playing = None, False
 
-    @torch.no_grad()
     def collect(self) -> Rollout:
+        normalizer = self.policy.normalizer
+        with nullcontext() if normalizer is None else normalizer.pooling():
+            return self._collect()
+
+    @torch.no_grad()
+    def _collect(self) -> Rollout:
         began = time.perf_counter()
         self._start()
         rollout = self._buffer = self._buffer or self._allocate()
@@ -122,14 +130,19 @@ class Collector:
 
     def take_metrics(self) -> dict[str, float]:
         """What happened in the envs since the last call."""
-        metrics = self.scores.take_episodes().metrics("train", self.config.env.score_range)
-        metrics |= self.scores.take_info() | {
-            "diagnostics/stuck": self._stuck_count,
+        counts = self._stuck_count, self.envs.restarts - self._restarts_logged
+        own = self.scores.take_episodes(), self.scores.take_info(), *counts
+        episodes, infos, stuck, restarts = zip(*TEAM.gather(own), strict=True)
+        metrics = Episodes.joined(episodes).metrics("train", self.config.env.score_range)
+        for key in dict.fromkeys(key for info in infos for key in info):
+            metrics[key] = statistics.fmean(info[key] for info in infos if key in info)
+        metrics |= {
+            "diagnostics/stuck": sum(stuck),
             "speed/env_seconds": self._env_seconds,
             "speed/acting_seconds": self._seconds - self._env_seconds,
         }
         if self.config.env.max_restarts:
-            metrics["diagnostics/restarts"] = self.envs.restarts - self._restarts_logged
+            metrics["diagnostics/restarts"] = sum(restarts)
         self._stuck_count, self._restarts_logged = 0, self.envs.restarts
         self._seconds = self._env_seconds = 0.0
         return metrics
@@ -177,7 +190,7 @@ class Collector:
         """Get the actor ready, and start an episode in every env unless some are under way."""
         if not self._playing:
             observations = self.envs.reset(self._seed) if self._first is None else self._first
-            self._seed += self.envs.num_envs
+            self._seed += self.envs.num_envs * TEAM.size
             if not is_finite(observations):
                 check({"observation": observations}, self.env_steps, "the envs' reset")
             self._begin(observations, arrays.per_env(observations, True))
@@ -299,6 +312,11 @@ class Collector:
             else actor.masks.new_empty((time, *actor.masks.shape)),
             memory=None if memory is None else memory.new_empty((time + 1, *memory.shape)),
         )
+
+
+def first_seed(config: Config, envs: Backend) -> int:
+    """Over all ranks, the envs get the seeds that they would have in one process."""
+    return derive_seed(config.run.seed, Stream.ENVS) + TEAM.rank * envs.num_envs
 
 
 def _as_numpy(tensors: Array) -> Array:

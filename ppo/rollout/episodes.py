@@ -17,6 +17,15 @@ class Episodes:
     lengths: list[int] = field(default_factory=list)
     successes: list[bool] | None = None  # None if the env reports no success
 
+    @staticmethod
+    def joined(parts: Sequence["Episodes"]) -> "Episodes":
+        successes = [s for part in parts for s in part.successes or [False] * part.episodes]
+        return Episodes(
+            [each for part in parts for each in part.returns],
+            [each for part in parts for each in part.lengths],
+            successes if any(part.successes for part in parts) else None,
+        )
+
     @property
     def episodes(self) -> int:
         return len(self.returns)

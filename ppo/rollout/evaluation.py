@@ -68,7 +68,7 @@ class Evaluator:
     ) -> None:
         self.policy = policy
         self.config = config
-        self._source = source
+        self.source = source
         self._before_use = before_use
         self._envs: Backend | None = None
         self._requested = 0
@@ -84,12 +84,12 @@ class Evaluator:
             raise ConfigError(
                 f"expected 1 or more episodes and a seed of 0 or more: {episodes=}, {seed=}"
             )
-        return self._evaluate(episodes, derive_seed(seed, Stream.TEST), deterministic)
+        return self.play(episodes, derive_seed(seed, Stream.TEST), deterministic)
 
     def validate(self) -> Evaluation:
         """Evaluate during training, on the same seeds each time so that scores compare."""
         seed = derive_seed(self.config.run.seed, Stream.VALIDATION)
-        return self._evaluate(self.config.eval.episodes, seed, deterministic=True)
+        return self.play(self.config.eval.episodes, seed, deterministic=True)
 
     def open(self, episodes: int) -> Backend:
         rounds = -(-episodes // self.config.env.num_envs)
@@ -97,7 +97,7 @@ class Evaluator:
         if self._envs is None or count != self._requested:
             self.close()
             with isolated_randomness(self.config.run.seed):
-                self._envs = open_envs(self.config, count, self._source, evaluating=True)
+                self._envs = open_envs(self.config, count, self.source, evaluating=True)
             self._requested = count
             found = (self._envs.observation_space, self._envs.action_space)
             trained = (self.policy.observation_space, self.policy.action_space)
@@ -113,8 +113,14 @@ class Evaluator:
             self._envs.close()
             self._envs = None
 
-    def _evaluate(self, episodes: int, seed: int, deterministic: bool) -> Evaluation:
-        """Play in rounds of one episode per env, so that short episodes are not over-counted."""
+    def play(
+        self,
+        episodes: int,
+        seed: int,
+        deterministic: bool,
+        before_step: Callable[[], None] | None = None,
+    ) -> Evaluation:
+        """In rounds of one episode per env, so that short episodes are not over-counted."""
         envs = self.open(episodes)
         if self._before_use is not None:
             self._before_use()
@@ -122,7 +128,7 @@ class Evaluator:
         with isolated_randomness(seed):
             for first in range(0, episodes, envs.num_envs):
                 self._play_round(
-                    envs, episodes - first, seed + first, deterministic, scores, result
+                    envs, episodes - first, seed + first, deterministic, scores, result, before_step
                 )
         vars(result).update(vars(scores.take_episodes()))
         return result
@@ -135,6 +141,7 @@ class Evaluator:
         deterministic: bool,
         scores: Scorekeeper,
         result: Evaluation,
+        before_step: Callable[[], None] | None,
     ) -> None:
         settings, player = self.config.eval, self.policy.fork()
         assert settings.max_episode_steps is not None, "resolve_defaults sets the cap"
@@ -143,6 +150,8 @@ class Evaluator:
         observations = to_numpy(envs.reset(seed))
         detector = StuckDetector(observations, self.config.env.stuck.patience)
         for count in range(1, settings.max_episode_steps + 1):
+            if before_step is not None:
+                before_step()
             steps, masks = np.full(envs.num_envs, count), None
             if envs.masks is not None:
                 check_masks(envs, playing, steps, "evaluation")

@@ -6,6 +6,7 @@ What is drawn is a sequence of an env's steps; without memory its length is 1.
 import torch
 
 from ppo.config.schema import PPOConfig
+from ppo.team import TEAM
 
 # Added to each advantage's size, as a share of their mean. It bounds the importance weights.
 _PRIORITY_FLOOR = 0.01
@@ -13,11 +14,11 @@ _PRIORITY_FLOOR = 0.01
 
 def draw_epochs(valid: torch.Tensor, priorities: torch.Tensor, config: PPOConfig) -> torch.Tensor:
     """Sample indices, [epoch, minibatch, sample]."""
-    size, length = config.minibatch_size, config.sequence_length or 1
+    size, length = config.minibatch_size // TEAM.size, config.sequence_length or 1
     if not config.priority_exponent:
         return shuffled_epochs(valid, size, config.epochs, length)
     sequences = _sequences(valid, length)
-    draws = config.epochs * -(-sequences.numel() // size) * size // length
+    draws = config.epochs * _minibatches(sequences, size) * size // length
     order = torch.multinomial(priorities[sequences].sum(1).cpu(), draws, replacement=True)
     return sequences[order.to(valid.device)].view(config.epochs, -1, size)
 
@@ -30,9 +31,10 @@ def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int, length: int = 1
     """
     sequences = _sequences(valid, length)
     count, per_minibatch = len(sequences), size // length
-    if count == per_minibatch:  # one minibatch of everything, whose order does not matter
+    minibatches = _minibatches(sequences, size)
+    if count == per_minibatch and minibatches == 1:  # all in one, whose order does not matter
         return sequences.view(-1).expand(epochs, 1, size)
-    slots = torch.arange(-(-count // per_minibatch) * per_minibatch) % count
+    slots = torch.arange(minibatches * per_minibatch) % count
     order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
     return sequences[order.to(valid.device)].view(epochs, -1, size)
 
@@ -52,6 +54,11 @@ def prioritize(
     probabilities /= chances.sum()
     weights = ((count * probabilities) ** -config.priority_correction).where(valid.flatten(), 0)
     return torch.stack([priorities, probabilities, weights], 1).float()
+
+
+def _minibatches(sequences: torch.Tensor, size: int) -> int:
+    """In an epoch. All ranks take as many as the one with the most transitions."""
+    return max(TEAM.gather(-(-sequences.numel() // size)))
 
 
 def _sequences(valid: torch.Tensor, length: int) -> torch.Tensor:

@@ -190,7 +190,10 @@ class Tokens(Part):
 
     def read(self, ids: torch.Tensor) -> str:
         """The text as the network gets it."""
-        return ("" if self.characters else " ").join(self.vocabulary.decode(ids.tolist()))
+        return self.write(self.vocabulary.decode(ids.tolist()))
+
+    def write(self, tokens: list[str]) -> str:
+        return ("" if self.characters else " ").join(tokens)
 
     def _ids(self, text: str) -> Any:
         tokens = list(text) if self.characters else split_words(text)

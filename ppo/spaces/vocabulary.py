@@ -9,7 +9,8 @@ from ppo.errors import warn
 
 _SPECIAL = r"<(?:pad|unk|mask)>|\[(?:pad|unk|mask)\]"
 _SPECIAL_TOKEN = re.compile(_SPECIAL, re.IGNORECASE)
-_TOKEN = re.compile(rf"{_SPECIAL}|\w+|\S", re.IGNORECASE)
+TOKEN_PATTERN = rf"(?i){_SPECIAL}|\w+|\S"
+_TOKEN = re.compile(TOKEN_PATTERN)
 
 
 def split_words(text: str) -> list[str]:

@@ -25,6 +25,7 @@ from tests.harness import (
     trained,
     weights,
 )
+from tests.test_resume import resumes_exactly
 
 FAST = "run.engine=compiled"
 AUTO = "run.engine=auto"
@@ -108,6 +109,12 @@ def test_a_nan_is_reported_and_undone_alike():
         assert same_weights(before, agent.network.state_dict())
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
+
+
+def test_a_run_resumes_exactly_on_a_fast_engine_and_moves_to_another():
+    resumes_exactly(FAST, EVERYTHING[0])
+    with pytest.warns(PPOWarning, match="the engine was compiled and is now eager"):
+        PPO.resume("run", ["run.engine=eager", "ppo.total_steps=224"]).train()
 
 
 SETTINGS = {}

@@ -1,0 +1,117 @@
+"""Running a sweep on this machine, from its first trial or from where it was stopped."""
+
+import json
+import socket
+from collections import Counter
+
+import optuna
+from filelock import FileLock, Timeout
+from optuna.trial import FrozenTrial, TrialState
+
+from ppo.config.loading import written_text
+from ppo.errors import ConfigError, PPOError, printable
+from ppo.experiments.processes import Processes
+from ppo.experiments.sweep_file import Range, Sweep
+from ppo.experiments.trials import counted, open_study, owner, values_of, work
+from ppo.machine import usable_cpus
+from ppo.records.atomic import write_atomically, writing
+
+
+def search(sweep: Sweep) -> None:
+    with writing(sweep.folder):
+        sweep.folder.mkdir(parents=True, exist_ok=True)
+    try:
+        with FileLock(sweep.folder / f".lock-{socket.gethostname()}", blocking=False):
+            study = open_study(sweep)
+            _require_same_sweep(study, sweep)
+            _repeat_cut_off_trials(study, sweep)
+            _run_workers(study, sweep)
+    except Timeout:
+        message = f"{sweep.folder} is in use by a sweep on this machine. Raise its workers instead"
+        raise ConfigError(message) from None
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note("  The same command goes on with the sweep.")
+        raise
+    _write_best(study, sweep)
+
+
+def _require_same_sweep(study: optuna.Study, sweep: Sweep) -> None:
+    """Scores compare only if they answer one question. Paths may differ between machines."""
+    local = {"python_path": True, "run": {"dir", "device", "threads"}, "env": {"workers", "tasks"}}
+    space = {k: v.model_dump() if isinstance(v, Range) else v for k, v in sweep.space.items()}
+    config = sweep.base.model_dump(mode="json", exclude=local, exclude_defaults=True)  # type: ignore[arg-type]
+    for name, value in json.loads(json.dumps({"space": space, "config": config})).items():
+        if study.user_attrs.get(name, value) != value:
+            raise ConfigError(
+                f"the sweep {sweep.name!r} was begun with another {name}. Change it back, or give "
+                "this sweep a name of its own"
+            )
+        study.set_user_attr(name, value)
+
+
+def _repeat_cut_off_trials(study: optuna.Study, sweep: Sweep) -> None:
+    """We hold the lock, so a trial that still seems to run for us has been killed."""
+    for trial in study.get_trials(states=[TrialState.RUNNING]):
+        if sweep.settings.storage is None or trial.user_attrs.get("worker", [0])[0] == owner(sweep):
+            study.tell(trial.number, state=TrialState.FAIL)
+    trials = study.get_trials()
+    repeated = {trial.user_attrs.get("repeats") for trial in trials}
+    for trial in trials:
+        cut_off = trial.state is TrialState.FAIL and "error" not in trial.user_attrs
+        if cut_off and trial.number not in repeated and len(trial.params) == len(sweep.space):
+            study.enqueue_trial(trial.params, {"repeats": trial.number})
+
+
+def _run_workers(study: optuna.Study, sweep: Sweep) -> None:
+    left = max(sweep.settings.trials - len(counted(study)), 0)
+    size = min(sweep.settings.workers or usable_cpus(), left)
+    print(printable(f"{left} trials to go in {sweep.folder}, {size} at a time."), flush=True)
+    with Processes(size) as processes:
+        for _ in range(size):
+            processes.start(None, work, sweep)
+        while processes.running:
+            _, process = processes.next_ended()
+            if process.exitcode:
+                running = study.get_trials(states=[TrialState.RUNNING])
+                own = [
+                    t for t in running if t.user_attrs.get("worker") == [owner(sweep), process.pid]
+                ]
+                if not own:
+                    raise PPOError(
+                        f"A worker of the sweep ended with exit code {process.exitcode}."
+                    )
+                _fail(study, own[0], f"its process ended with exit code {process.exitcode}")
+                processes.start(None, work, sweep)
+
+
+def _fail(study: optuna.Study, trial: FrozenTrial, cause: str) -> None:
+    optuna.Trial(study, trial._trial_id).set_user_attr("error", cause)
+    study.tell(trial.number, state=TrialState.FAIL)
+    print(f"trial {trial.number}: failed: {cause}", flush=True)
+
+
+def _write_best(study: optuna.Study, sweep: Sweep) -> None:
+    trials = counted(study)
+    states = Counter(trial.state for trial in trials)
+    if not states[TrialState.COMPLETE]:
+        errors = [trial.user_attrs["error"] for trial in trials if "error" in trial.user_attrs]
+        raise PPOError(
+            f"No trial has finished. {f'The first failed with {errors[0]}' if errors else ''}"
+        )
+    best, path = study.best_trial, sweep.folder / "best.yaml"
+    note = (
+        f"# Trial {best.number} of a sweep. Its score, {best.value:.6g}, is the luckiest of many.\n"
+    )
+    write_atomically(
+        path, (note + written_text(sweep.config_with(values_of(sweep, best)))).encode()
+    )
+    names = {
+        "finished": TrialState.COMPLETE,
+        "pruned": TrialState.PRUNED,
+        "failed": TrialState.FAIL,
+    }
+    names["running elsewhere"] = TrialState.RUNNING
+    tally = ", ".join(f"{states[state]} {name}" for name, state in names.items() if states[state])
+    lines = [f"\nTrials: {tally}. The best is trial {best.number}, with return {best.value:.6g}."]
+    lines.append(f"Test it on fresh seeds: python -m ppo.train {path} --seeds 0-4")
+    print(printable("\n".join(lines)))

@@ -1,0 +1,105 @@
+"""One config trained on several seeds. Each is an ordinary run, in a folder named seed-N."""
+
+import json
+import os
+import shlex
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from ppo.command import run_command
+from ppo.config.loading import written_text
+from ppo.config.schema import Config
+from ppo.errors import ConfigError, PPOError, printable
+from ppo.experiments.groups import find_groups
+from ppo.experiments.processes import Processes
+from ppo.experiments.tables import as_markdown
+from ppo.machine import usable_cpus
+from ppo.records.atomic import write_atomically, writing
+from ppo.records.run_folder import check_folder_is_free, make_folder
+
+_LOG = "train.log"
+
+
+def plan_seeds(config: Config, seeds: Sequence[int]) -> Path:
+    """A folder with a config for each seed. From there on, to train them is to resume them."""
+    with config.origin.locating():
+        check_folder_is_free(config)
+    try:
+        folder = make_folder(config)
+    except OSError as error:
+        raise ConfigError(f"cannot create {error.filename}: {error.strerror}", "run.dir") from None
+    for seed in seeds:
+        with writing(run := folder / f"seed-{seed}"):
+            run.mkdir()
+        write_atomically(
+            run / "config.yaml", written_text(config.replace("run", seed=seed)).encode()
+        )
+    return folder
+
+
+def seed_runs(folder: Path) -> list[Path]:
+    """Empty, unless this is a folder of seeds."""
+    if (folder / "config.yaml").exists():
+        return []
+    return sorted(
+        (p.parent for p in folder.glob("seed-*/config.yaml")), key=lambda p: (len(p.name), p)
+    )
+
+
+def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> None:
+    runs = seed_runs(folder)
+    waiting = [run for run in runs if overrides or _facts(run).get("status") != "finished"]
+    size = min(jobs or usable_cpus(), len(waiting))
+    print(printable(f"Training {len(waiting)} seeds in {folder}, {size} at a time."), flush=True)
+    failed = []
+    try:
+        with Processes(size) as processes:
+            while waiting or processes.running:
+                while waiting and len(processes.running) < size:
+                    processes.start(waiting[0], _train_one, waiting.pop(0), overrides)
+                run, process = processes.next_ended()
+                if process.exitcode == 2:  # bad input, which the other seeds would meet too
+                    raise ConfigError(_log(run, "error: ") or f"see {run / _LOG}")
+                if process.exitcode:
+                    failed.append(run.name)
+                outcome = f"failed, see {run / _LOG}"
+                if not process.exitcode:
+                    outcome = f"return {_facts(run)['final']['mean_return']:.6g}"
+                print(printable(f"{run.name}: {outcome}"), flush=True)
+                if warning := _log(run, "warning: "):
+                    print(f"  warning: {warning}", file=sys.stderr)
+        if len(failed) < len(runs):
+            print(f"\n{as_markdown(find_groups([folder]))}", end="")
+        if failed:
+            raise PPOError(f"{len(failed)} of {len(runs)} seeds failed: {', '.join(failed)}.")
+    except (KeyboardInterrupt, PPOError) as error:
+        error.add_note(f"  resume with:  python -m ppo.train --resume {shlex.quote(str(folder))}")
+        raise
+
+
+def _train_one(run: Path, overrides: Sequence[str]) -> int:
+    with open(run / _LOG, "wb") as log:
+        for descriptor in 1, 2:
+            os.dup2(log.fileno(), descriptor)
+
+    def train() -> None:
+        from ppo.trainer import PPO
+
+        PPO.resume(run, overrides).train()
+
+    return run_command(train)
+
+
+def _facts(run: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):
+        return dict(json.loads((run / "run.json").read_bytes()))
+    return {}
+
+
+def _log(run: Path, prefix: str) -> str | None:
+    """The first message of a kind in that run's output."""
+    lines = (run / _LOG).read_text("utf-8", errors="replace").splitlines()
+    return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)

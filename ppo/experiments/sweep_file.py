@@ -1,0 +1,131 @@
+"""A sweep's YAML file. docs/experiments.md explains its keys."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from ppo.config.loading import find_file, load_config
+from ppo.config.scalars import Count, CountOrZero, Number, Positive
+from ppo.config.schema import Config, Folder, Origin
+from ppo.config.section import Section, validate
+from ppo.config.yaml_files import read_yaml
+from ppo.errors import ConfigError, blaming
+
+
+class Range(Section):
+    low: Number
+    high: Number
+    log: bool = False
+    step: Positive | None = None
+    type: Literal["int", "float"] | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.low >= self.high:
+            raise ConfigError(f"must be above low ({self.low:g}), got {self.high:g}", "high")
+        if self.log and (self.low <= 0 or self.step is not None):
+            raise ConfigError("needs a low above 0, and no step", "log")
+        if self.type == "int" and not self.is_whole:
+            raise ConfigError("this key takes whole numbers, so low, high and step must be such")
+        return self
+
+    @property
+    def is_whole(self) -> bool:
+        return all(float(each).is_integer() for each in (self.low, self.high, self.step or 1))
+
+
+class SweepFile(Section):
+    config: Folder | None = None
+    overrides: dict[str, Any] = Field(default_factory=dict)
+    space: Annotated[dict[str, Any], Field(min_length=1)]
+    trials: Count = 30
+    workers: Count | None = None
+    prune: bool = True
+    seed: CountOrZero = 0
+    name: Annotated[str, Field(pattern=r"^[^/\\]+$")] | None = None
+    dir: Folder | None = None
+    storage: str | None = None
+
+
+@dataclass
+class Sweep:
+    settings: SweepFile
+    name: str
+    folder: Path
+    base: Config
+    space: dict[str, Range | list[Any]]
+
+    def config_with(self, values: Mapping[str, Any]) -> Config:
+        return load_config(self.base, _as_overrides(values))
+
+
+def load_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
+    """Every value that can be checked alone is checked here, before any trial."""
+    data, places = read_yaml(path)
+    origin = Origin(str(path), places)
+    with origin.locating():
+        if not isinstance(data, dict):
+            raise ConfigError(
+                "a sweep is a mapping with the keys config and space", place=str(path)
+            )
+        settings = validate(SweepFile, data | dict(changes))
+        file = None
+        with blaming("config"):
+            if settings.config is not None:
+                file = find_file(settings.config, path.parent)
+        base = load_config(file)
+        for key, value in settings.overrides.items():
+            with blaming(f"overrides.{key}"):
+                base = load_config(base, _as_overrides({key: value}))
+        name = settings.name or path.stem
+        sweep = Sweep(
+            settings, name, Path(settings.dir or Path("runs", name)).expanduser(), base, {}
+        )
+        for key, written in settings.space.items():
+            sweep.space[key] = _dimension(sweep, key, written)
+        if settings.prune and not base.eval.every:
+            raise ConfigError(
+                "needs evaluations, but eval.every is 0. Set it, or prune: false", "prune"
+            )
+    return sweep
+
+
+def _dimension(sweep: Sweep, key: str, written: Any) -> Range | list[Any]:
+    where = f"space.{key}"
+    if isinstance(written, list) and written:
+        found: Range | list[Any] = written
+        tried = written
+    elif isinstance(written, dict):
+        found = validate(Range, written, where)
+        kind = found.type or _kind(sweep, key, found, written)
+        found = validate(Range, written | {"type": kind}, where)
+        tried = [(int if kind == "int" else float)(each) for each in (found.low, found.high)]
+    else:
+        raise ConfigError(f"expected a list of choices or {{low, high}}, got {written!r}", where)
+    with blaming(where):
+        if key.lower() in ("run.dir", "run.verbose"):
+            raise ConfigError("the sweep sets this key")
+        for value in tried:
+            sweep.config_with({key: value})
+    return found
+
+
+def _kind(sweep: Sweep, key: str, limits: Range, written: Mapping[str, Any]) -> str:
+    """The schema knows, except for the user's own keys: there it is how the limits are written."""
+    if "kwargs" in key.lower() or key.lower().startswith("options."):
+        whole = all(isinstance(written.get(name, 1), int) for name in ("low", "high", "step"))
+        return "int" if whole else "float"
+    try:
+        sweep.config_with({key: limits.low + min(limits.high - limits.low, 1) / 3})
+    except ConfigError as error:
+        if "whole number" in error.message:
+            return "int"
+    return "float"
+
+
+def _as_overrides(values: Mapping[str, Any]) -> list[str]:
+    return [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in values.items()]

@@ -1,0 +1,76 @@
+"""The table of a report, as Markdown and as CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ppo.errors import printable
+from ppo.experiments.groups import Group
+from ppo.experiments.statistics import bootstrap_interval, interquartile_mean, mean
+from ppo.records.results import spreadsheet_text
+
+
+def summarize(group: Group) -> dict[str, Any]:
+    """Unfinished runs are counted, and play no part in the figures. None is not known."""
+    scores = np.array(group.scores)
+    row: dict[str, Any] = {"env": group.env, "config": group.label, "runs": len(scores)}
+    row["unfinished"] = len(group.runs) - len(scores)
+    for name, statistic in ("mean", mean), ("iqm", interquartile_mean):
+        row[name] = float(statistic(scores)) if len(scores) else None
+        bounds = bootstrap_interval(scores, statistic).tolist() if len(scores) > 1 else [None] * 2
+        row[f"{name}_low"], row[f"{name}_high"] = bounds
+    row["normalized_score"] = None
+    if (limits := group.runs[0].config.env.score_range) and len(scores):
+        row["normalized_score"] = (row["mean"] - limits[0]) / (limits[1] - limits[0])
+    return row
+
+
+def as_csv(groups: Sequence[Group]) -> str:
+    rows, text = [summarize(group) for group in groups], io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]))
+    writer.writeheader()
+    for row in rows:
+        writer.writerow(row | {name: spreadsheet_text(row[name]) for name in ("env", "config")})
+    return text.getvalue()
+
+
+def as_markdown(groups: Sequence[Group]) -> str:
+    rows = [summarize(group) for group in groups]
+    columns = {
+        "env": [_literal(row["env"]) for row in rows],
+        "config": [_literal(row["config"]) for row in rows],
+        "runs": [str(row["runs"]) for row in rows],
+        "unfinished": [str(row["unfinished"] or "") for row in rows],
+        "mean [95%]": [_estimate(row, "mean") for row in rows],
+        "IQM [95%]": [_estimate(row, "iqm") for row in rows],
+        "normalised": [_number(row["normalized_score"]) for row in rows],
+    }
+    shown = [[name, "", *cells] for name, cells in columns.items() if any(cells)]
+    widths = [max(map(len, column)) for column in shown]
+    lines = [
+        " | ".join(
+            cell.ljust(width, "- "[line != 1]) for cell, width in zip(cells, widths, strict=True)
+        )
+        for line, cells in enumerate(zip(*shown, strict=True))
+    ]
+    return "".join(f"| {line} |\n" for line in lines)
+
+
+def _estimate(row: dict[str, Any], name: str) -> str:
+    low, high = _number(row[f"{name}_low"]), _number(row[f"{name}_high"])
+    return _number(row[name]) + (f" [{low}, {high}]" if low else "")
+
+
+def _number(value: float | None) -> str:
+    return "" if value is None else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+
+
+def _literal(text: str) -> str:
+    """With Markdown's marks escaped, but for those that mean nothing where they stand."""
+    return re.sub(
+        r"[\\|*`<>~&$]|\](?=[(\[])|\b_|_\b", r"\\\g<0>", printable(text).replace("\n", " ")
+    )

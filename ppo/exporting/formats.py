@@ -1,0 +1,68 @@
+"""Writing a standalone policy in each format, and running it from those bytes."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+
+from ppo.errors import PPOError
+from ppo.exporting.standalone import StandalonePolicy
+
+Runner = Callable[[dict[str, torch.Tensor]], Sequence[Any]]  # from named inputs to the outputs
+
+_EXAMPLE_BATCH = 7  # from a batch of 1, torch would conclude that it is always 1
+
+
+def to_pt2(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    content = io.BytesIO()
+    with _exporting("torch.export"):
+        torch.export.save(_trace(module), content)
+        loaded = torch.export.load(io.BytesIO(content.getvalue())).module()
+    return content.getvalue(), lambda inputs: loaded(*(inputs[n] for n in module.input_names))
+
+
+def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    import onnxruntime
+
+    with _exporting("ONNX"):
+        names = {"input_names": module.input_names, "output_names": module.output_names}
+        program = torch.onnx.export(_trace(module), dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
+        assert program is not None
+        model = program.model_proto
+        for node in model.graph.node:
+            del node.metadata_props[:]  # stack traces, with the paths of this machine
+        for value in *model.graph.input, *model.graph.output:
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+        content = model.SerializeToString()
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 3  # errors only
+        session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])
+    return content, lambda inputs: session.run(None, {n: x.numpy() for n, x in inputs.items()})
+
+
+def _trace(module: StandalonePolicy) -> torch.export.ExportedProgram:
+    example = tuple(module.blank_inputs(_EXAMPLE_BATCH).values())
+    batch = torch.export.Dim("batch")
+    shapes = (tuple({0: batch} for _ in example),)
+    return torch.export.export(module, example, dynamic_shapes=shapes, strict=False)
+
+
+@contextmanager
+def _exporting(name: str) -> Iterator[None]:
+    """Without the exporters' remarks on their own internals."""
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():
+            yield
+    except Exception as error:  # whatever a tracer or a runtime raises
+        cause = error.__cause__ or error
+        raise PPOError(
+            f"The policy cannot be written as {name}: {type(cause).__name__}: {cause!s:.1500}\n"
+            "A custom network must not branch on its tensors' values or call len() on a batch."
+        ) from error
+    finally:
+        logging.disable(logging.NOTSET)

@@ -1,0 +1,25 @@
+"""The optional dependencies."""
+
+import importlib.util
+
+from ppo.errors import ConfigError
+
+_PACKAGES = {
+    "atari": "ale-py opencv-python-headless",
+    "box2d": '"gymnasium[box2d]"',
+    "envpool": "envpool",
+    "minigrid": "minigrid",
+    "mujoco": '"gymnasium[mujoco]"',
+    "onnx": "onnx onnxruntime onnxscript",
+    "plot": 'matplotlib "gymnasium[classic-control]"',
+    "sweep": "optuna",
+}
+
+
+def require(module: str, extra: str, user: str, key: str | None = None) -> None:
+    if importlib.util.find_spec(module) is None:
+        raise ConfigError(
+            f'{user} needs the {extra} extra. Install it with: pip install ".[{extra}]" in a '
+            f"ppo checkout, or pip install {_PACKAGES[extra]}",
+            key,
+        )

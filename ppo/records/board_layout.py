@@ -1,0 +1,44 @@
+"""Which charts TensorBoard's Custom Scalars page shows, and which scores its HParams table."""
+
+from typing import Any
+
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.custom_scalar import layout_pb2, metadata
+from tensorboard.util.tensor_util import make_tensor_proto
+
+SCORES = ("test/return", "eval/return", "train/return", "test/success")
+
+# Each chart's tags are a regular expression.
+_CHARTS = {
+    "Is it learning?": {
+        "Return": "(train|eval)/return",
+        "Episode length": "(train|eval)/length",
+        "Success and normalised score": "(train|eval)/(success|normalized_score)",
+    },
+    "Are the updates healthy?": {
+        "KL": "update/approx_kl",
+        "Clip fraction": "update/clip_fraction",
+        "Explained variance": "update/explained_variance",
+        "Entropy": "policy/entropy",
+        "Losses": "loss/.*",
+        "Learning rate": "schedule/.*learning_rate",
+    },
+    "Is it fast?": {
+        "Steps per second": "speed/steps_per_second",
+        "Seconds per iteration": "speed/.*_seconds",
+    },
+}
+
+
+def layout_summary() -> Any:
+    layout = layout_pb2.Layout()
+    for title, charts in _CHARTS.items():
+        category = layout.category.add(title=title)
+        for name, tags in charts.items():
+            category.chart.add(title=name).multiline.tag.append(f"^{tags}$")
+    value = Summary.Value(
+        tag=metadata.CONFIG_SUMMARY_TAG,
+        metadata=metadata.create_summary_metadata(),
+        tensor=make_tensor_proto(layout.SerializeToString()),
+    )
+    return Summary(value=[value])
