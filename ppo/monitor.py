@@ -114,6 +114,7 @@ class Monitor:
             self._logbook.show("markov_state", lambda: draw_inputs(parts), agent.steps)
         if due or (last and self.config.eval.every):
             metrics |= self._validate()
+            self._unlogged = dict(metrics)
 
     def record(self, metrics: dict[str, float]) -> None:
         self._log(metrics)

@@ -125,7 +125,7 @@ def _score(sweep: Sweep, trial: optuna.Trial, values: dict[str, Any]) -> tuple[f
         if "eval/return" in metrics and agent.steps < agent.config.ppo.total_steps:
             trial.report(metrics["eval/return"], agent.steps // (sweep.base.eval.every or 1))
             if trial.should_prune():
-                raise optuna.TrialPruned
+                raise optuna.TrialPruned("the sweep has given up on this trial")
 
     agent.on_iteration_end = on_iteration_end  # type: ignore[method-assign]
     try:

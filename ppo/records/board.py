@@ -12,7 +12,7 @@ from typing import Any
 from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.plugins.hparams.summary_v2 import Metric, hparams_config_pb, hparams_pb
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from ppo.errors import printable
@@ -49,7 +49,8 @@ class Board:
         self._write(next_step, session_log=SessionLog(status=SessionLog.START))
 
     def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
-        values = [Summary.Value(tag=printable(t), simple_value=v) for t, v in metrics.items()]
+        both = {**metrics, **{name: metrics[tag] for tag, name in SCORES.items() if tag in metrics}}
+        values = [Summary.Value(tag=printable(t), simple_value=v) for t, v in both.items()]
         self._write(step, summary=Summary(value=values))
 
     def add_picture(self, tag: str, picture: Picture, step: int) -> None:
@@ -68,7 +69,6 @@ class Board:
     def describe(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
         """The run's row in the HParams table, and the layout of the Custom Scalars page."""
         self._write(step, summary=hparams_pb(dict(_flatten(config, "")), printable(run_name)))
-        self._write(step, summary=hparams_config_pb([], [Metric(tag) for tag in SCORES]))
         self._write(step, summary=layout_summary())
 
     def sync(self) -> dict[str, int]:

@@ -6,7 +6,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.custom_scalar import layout_pb2, metadata
 from tensorboard.util.tensor_util import make_tensor_proto
 
-SCORES = ("test/return", "eval/return", "train/return", "test/success")
+# TensorBoard sorts by name, capitals first. So under these second names, the scores top its first
+# page and are the HParams table's first columns. Declaring the table's columns instead would lose
+# its own ordering of the config's keys, which puts those that differ first.
+SCORES = {f"{kind}/return": f"Return/{kind}" for kind in ("eval", "test", "train")}
 
 # Each chart's tags are a regular expression.
 _CHARTS = {

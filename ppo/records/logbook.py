@@ -73,7 +73,11 @@ class Logbook(SilentLogbook):
         next_step = saved["steps"] + 1 if saved and self.iterations else 0
         self._results = ResultsFile(path / "results.csv", self.iterations)
         self._board = Board(path, next_step, (saved or {}).get("event_files", {}))
-        self._board.describe(config.model_dump(), "/".join(path.resolve().parts[-2:]), next_step)
+        self._board.describe(
+            config.model_dump(exclude={"run": {"dir"}}),
+            "/".join(path.resolve().parts[-2:]),
+            next_step,
+        )
 
     def log(self, metrics: dict[str, float], step: int, iteration: int) -> None:
         self._results.append(metrics | {"step": step, "iteration": iteration, "time": self.seconds})

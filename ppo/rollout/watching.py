@@ -1,9 +1,11 @@
 """Playing a policy where it can be seen: in a clip, or in the env's own window."""
 
+import functools
 import inspect
 import os
 import sys
 from contextlib import closing, suppress
+from ctypes.util import find_library
 from typing import Any
 
 import numpy as np
@@ -30,6 +32,8 @@ def record_clip(
     deterministic: bool = True,
 ) -> Clip:
     """The episode of the env seed `seed`, up to `eval.video_steps`."""
+    if not _has_screen():
+        _draw_off_screen()
     config = _rendering(config, source, "rgb_array")
     config = config.replace("eval", max_episode_steps=config.eval.video_steps)
     with closing(Evaluator(policy, config, source)) as evaluator:
@@ -42,13 +46,26 @@ def record_clip(
 
 def window_evaluator(policy: Policy, config: Config) -> Evaluator:
     """One whose env draws itself, an episode at a time."""
-    if sys.platform == "linux" and not {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys():
+    if not _has_screen():
         raise ConfigError("there is no screen to open a window on. Use --video FILE.gif")
     evaluator = Evaluator(policy, _rendering(config, None, "human"))
     if _first_env(evaluator).render_mode != "human":
         evaluator.close()
         raise ConfigError("the env has no window: it must take render_mode='human'")
     return evaluator
+
+
+def _has_screen() -> bool:
+    return sys.platform != "linux" or bool({"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys())
+
+
+@functools.cache
+def _draw_off_screen() -> None:
+    """Left to themselves, pygame complains of the missing screen and MuJoCo fails on it."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    if library := next(filter(find_library, ("OSMesa", "EGL")), None):
+        os.environ.setdefault("MUJOCO_GL", library.lower())
 
 
 def _rendering(config: Config, source: Any, mode: str) -> Config:
@@ -80,7 +97,9 @@ def _picture(env: Any) -> Any:
     except NotImplementedError:
         pixels = None
     except Exception as error:
-        raise ConfigError(f"the env could not be drawn: {type(error).__name__}: {error}") from error
+        hint = ". Without a screen, install OSMesa (libosmesa6)" * ("OpenGL" in str(error))
+        message = f"the env could not be drawn: {type(error).__name__}: {error}{hint}"
+        raise ConfigError(message) from error
     if not isinstance(pixels, np.ndarray) or pixels.ndim not in (2, 3):
         raise ConfigError(
             "the env gives no picture: it must take render_mode='rgb_array', and its render() must "

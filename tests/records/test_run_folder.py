@@ -43,7 +43,10 @@ def test_what_a_run_leaves():
     assert all(facts[part]["reason"] for part in ("device", "engine", "backend"))
 
     board = events(run)
-    for tag in set(board.Tags()["scalars"]) - {t for t in board.Tags()["scalars"] if "test/" in t}:
+    tags = sorted(board.Tags()["scalars"])
+    assert tags[:3] == ["Return/eval", "Return/test", "Return/train"]
+    assert board.Scalars("Return/test")[0].value == pytest.approx(score.mean_return)
+    for tag in (each for each in tags[3:] if "test/" not in each):
         values = [event.value for event in board.Scalars(tag)]
         assert values == pytest.approx(column(run, tag.replace("/", "_")), rel=1e-6)
     assert {
