@@ -20,21 +20,23 @@ class Busy(gym.Wrapper):
 
 
 def main() -> None:
-    config, actions = load_config(), np.zeros((8, 1), np.float32)
+    actions = np.zeros((8, 1), np.float32)
 
     def make() -> gym.Env:
         return Busy(gym.make("Pendulum-v1"))
 
-    with closing(open_envs(config, 8, make, "sync")) as sync:  # noqa: SIM117
-        with closing(open_envs(config, 8, make, "process")) as process:
-            speeds = {sync: [], process: []}
-            for _ in range(5):
-                for envs, laps in speeds.items():
-                    envs.reset(0)
-                    began = time.perf_counter()
-                    for _ in range(100):
-                        envs.step(actions)
-                    laps.append(800 / (time.perf_counter() - began))
+    def opened(backend: str) -> closing:
+        return closing(open_envs(load_config({"env": {"backend": backend}}), 8, make))
+
+    with opened("sync") as sync, opened("process") as process:
+        speeds = {sync: [], process: []}
+        for _ in range(5):
+            for envs, laps in speeds.items():
+                envs.reset(0)
+                began = time.perf_counter()
+                for _ in range(100):
+                    envs.step(actions)
+                laps.append(800 / (time.perf_counter() - began))
     slow, fast = map(statistics.median, speeds.values())
     print(f"8 envs of 1 ms: sync {slow:,.0f} steps/s, process {fast:,.0f}: {fast / slow:.2f} x\n")
 

@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from gymnasium import Space
-from torch import nn
+from torch import Tensor, nn
 
 from ppo.config.section import Section
 from ppo.errors import PPOError
@@ -20,49 +20,66 @@ BUILT_IN = frozenset(
     learning_rates observation_space optimizer options owned policy reward_scaler run_dir samples
     saved_run scheduled steps _engine_choice _review _rollbacks _stopping""".split()  # noqa: SIM905
 )
-_CONSTANTS = (bool, int, float, str, type(None), os.PathLike, Section, Space)
+_SETTINGS = (os.PathLike, Section, Space)  # never state, so they are simply made again
 
 
 class AgentAttributes:
-    """Make it once `on_train_start` has run.
-
-    A number or text that is still what it was then is left out. A resumed run computes it afresh,
-    and so follows an option that has been overridden.
-    """
+    """Make it once `on_train_start` has run."""
 
     def __init__(self, agent: "PPO") -> None:
         self._agent = agent
-        self._initial = {n: v for n, v in self._own().items() if isinstance(v, _CONSTANTS)}
+        self._initial, _ = self._read()
 
     def state_dict(self) -> dict[str, Any]:
-        saved, unsaved = {}, []
-        for name, value in self._own().items():
-            if name in self._initial and self._initial[name] is value:
+        saved, unsaved = self._read()
+        unchanged = [
+            name
+            for name in saved
+            if name in self._initial and _same(saved[name], self._initial[name])
+        ]
+        return {"saved": saved, "unsaved": unsaved, "unchanged": unchanged}
+
+    def load_state_dict(self, state: dict[str, Any], same_config: bool) -> list[str]:
+        """Returns what could not be brought back.
+
+        Under another config, what training has not changed stays as it has just been computed. So
+        a copy of an option follows its override.
+        """
+        lost, own = list(state["unsaved"]), vars(self._agent)
+        for name, saved in state["saved"].items():
+            if same_config or name not in state["unchanged"] or name not in own:
+                try:
+                    own[name] = from_plain(saved, own.get(name))
+                except LookupError:
+                    lost.append(f"self.{name} (which on_train_start does not create)")
+        return lost
+
+    def _read(self) -> tuple[dict[str, Any], list[str]]:
+        """Copies of those that can be saved, and descriptions of the others."""
+        attributes, saved, unsaved = vars(self._agent), {}, []
+        built_in = [attributes[name] for name in BUILT_IN & attributes.keys()]
+        for name, value in attributes.items():
+            scalar = isinstance(value, int | float | str | None)
+            alias = not scalar and any(value is each for each in built_in)
+            if (
+                name in BUILT_IN
+                or alias
+                or isinstance(value, (nn.Module, nn.Parameter, *_SETTINGS))
+            ):
                 continue
             try:
                 saved[name] = portable(to_plain(value), name)
             except (TypeError, PPOError, RecursionError):
                 if not callable(value):
                     unsaved.append(f"self.{name} (a {type(value).__name__})")
-        return {"saved": saved, "unsaved": unsaved}
+        return saved, unsaved
 
-    def load_state_dict(self, state: dict[str, Any]) -> list[str]:
-        """Returns what could not be brought back."""
-        lost, own = list(state["unsaved"]), vars(self._agent)
-        for name, saved in state["saved"].items():
-            try:
-                own[name] = from_plain(saved, own.get(name))
-            except LookupError:
-                lost.append(f"self.{name} (which on_train_start does not create)")
-        return lost
 
-    def _own(self) -> dict[str, Any]:
-        agent = vars(self._agent)
-        aliases = [agent[name] for name in BUILT_IN & agent.keys()]
-        return {
-            name: value
-            for name, value in agent.items()
-            if name not in BUILT_IN
-            and not isinstance(value, nn.Module | nn.Parameter)
-            and (isinstance(value, _CONSTANTS) or not any(value is each for each in aliases))
-        }
+def _same(first: Any, second: Any) -> bool:
+    if type(first) is not type(second):
+        return False
+    if isinstance(first, dict):
+        return _same(list(first.items()), list(second.items()))
+    if isinstance(first, list | tuple):
+        return len(first) == len(second) and all(map(_same, first, second))
+    return bool(first.equal(second) if isinstance(first, Tensor) else first == second)

@@ -17,6 +17,7 @@ from ppo.errors import PPOError
 from ppo.machine import torchrun_job
 
 Value = TypeVar("Value")
+_FEW_NUMBERS = 2**19  # for which latency counts, and gloo's gather has less than its reduce
 _PATIENCE = timedelta(hours=2)  # for a rank that lives but is busy, as rank 0 is when it evaluates
 
 
@@ -152,8 +153,13 @@ def _mean_operation(team: Team) -> Callable[[torch.Tensor], torch.Tensor]:
         if team.rehearsing:
             return tensor.clone()
         result = tensor / team.size
+        group = team._gradients[tensor.device.type]
         with team._linked():
-            distributed.all_reduce(result, group=team._gradients[tensor.device.type])
+            if tensor.is_cpu and tensor.numel() * team.size <= _FEW_NUMBERS:
+                shares = [torch.empty_like(result) for _ in range(team.size)]
+                distributed.all_gather(shares, result, group)
+                return torch.stack(shares).sum(0)
+            distributed.all_reduce(result, group=group)
         return result
 
     mean.register_fake(torch.empty_like)

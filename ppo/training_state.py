@@ -72,10 +72,16 @@ class TrainingState:
             agent.network.set_std(agent.scheduled["std"])
 
         reasons = []
-        if "attributes" in state and (
-            lost := self._attributes.load_state_dict(state["attributes"])
-        ):
-            reasons.append(f"{', '.join(lost)} cannot be saved, which matters if it holds state")
+        if "attributes" in state:
+            settings = [
+                each.model_dump(exclude={"run", "python_path"}) for each in (agent.config, before)
+            ]
+            if lost := self._attributes.load_state_dict(
+                state["attributes"], settings[0] == settings[1]
+            ):
+                reasons.append(
+                    f"{', '.join(lost)} cannot be saved, which matters if it holds state"
+                )
         if problem := self._load_envs(state, same_envs):
             agent.collector.interrupt(agent.steps)
             agent.reward_scaler.returns.zero_()

@@ -119,6 +119,7 @@ class Stateful(PPO):
 
     def on_train_start(self):
         self.gain, self.calls, self.tally = self.options.gain, 0, Tally()
+        self.gains, self.token = torch.full((2,), self.options.gain), random.SystemRandom().random()
         self.recent, self.counts = collections.deque(maxlen=3), collections.Counter()
         self.array, self.generator = np.zeros(2, np.float32), np.random.default_rng(1)
         self.temperature, self.twins = nn.Parameter(torch.ones(())), [nn.Linear(1, 1), 0]
@@ -147,9 +148,12 @@ class Stateful(PPO):
 def test_a_subclasss_own_state_comes_back_and_a_new_option_takes_effect():
     agent, _ = resumes_exactly(cls=Stateful)
     assert (agent.calls, agent.recent.maxlen, type(agent.counts)) == (6, 3, collections.Counter)
+    unchanged = PPO.resume("run")
+    unchanged.train()
+    assert unchanged.token == agent.token
     again = PPO.resume("run", ["options.gain=2", "ppo.total_steps=224"])
     again.train()
-    assert (again.gain, again.calls) == (2, 7)
+    assert (again.gain, again.gains.tolist(), again.calls) == (2, [2, 2], 7)
     assert vars(trained()).keys() <= BUILT_IN
 
 

@@ -57,7 +57,8 @@ class SyncBackend(Backend):
         return self.restart(np.ones(self.num_envs, bool))
 
     def step(self, actions: Array) -> Step:
-        played, transitions, broken = copy(actions), [], None  # an env may edit its action
+        self._journal.note(actions)
+        transitions, broken = [], None
         watched: dict[str, Any] = {}
         for index, action in enumerate(self.action_layout.members(actions)):
             try:
@@ -68,7 +69,7 @@ class SyncBackend(Backend):
                 broken = (np.arange(self.num_envs) == index) | (False if broken is None else broken)
         outcomes, *others = zip(*transitions, strict=True)
         rewards, terminated, truncated = map(np.array, others)
-        self._journal.note(played, rewards)
+        self._journal.returns += rewards
         batch = self._batch(list(outcomes), self.num_envs)
         step = self._step_with_resets(batch, rewards, terminated, truncated, watched)
         step.broken = broken

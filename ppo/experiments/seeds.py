@@ -21,6 +21,7 @@ from ppo.records.atomic import write_atomically, writing
 from ppo.records.run_folder import check_folder_is_free, make_folder
 
 _LOG = "train.log"
+_SITTING = "-" * 80  # begins each start's part of the log
 
 
 def plan_seeds(config: Config, seeds: Sequence[int]) -> Path:
@@ -81,9 +82,10 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
 
 
 def _train_one(run: Path, overrides: Sequence[str]) -> int:
-    with open(run / _LOG, "wb") as log:
+    with open(run / _LOG, "ab") as log:
         for descriptor in 1, 2:
             os.dup2(log.fileno(), descriptor)
+    print(_SITTING, flush=True)
 
     def train() -> None:
         from ppo.trainer import PPO
@@ -100,6 +102,6 @@ def _facts(run: Path) -> dict[str, Any]:
 
 
 def _log(run: Path, prefix: str) -> str | None:
-    """The first message of a kind in that run's output."""
-    lines = (run / _LOG).read_text("utf-8", errors="replace").splitlines()
+    """The first message of a kind in that run's latest output."""
+    lines = (run / _LOG).read_text("utf-8", errors="replace").rpartition(_SITTING)[2].splitlines()
     return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)

@@ -19,6 +19,7 @@ from ppo.policy.markov import push_frame
 from ppo.policy.memory import Recall
 from ppo.policy.policy import Policy
 from ppo.rollout.actor import Actor, Decision
+from ppo.rollout.allocation import allocate_rollout
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check, check_masks, check_step, is_finite, report_restarts
@@ -74,7 +75,8 @@ class Collector:
     def _collect(self) -> Rollout:
         began = time.perf_counter()
         self._start()
-        rollout = self._buffer = self._buffer or self._allocate()
+        length = self.config.ppo.rollout_steps
+        rollout = self._buffer = self._buffer or allocate_rollout(length, self.actor, self.envs)
         flags = rollout.rewards, rollout.terminated, rollout.truncated, rollout.valid, rollout.steps
         rewards, terminated, truncated, valid, steps = (
             each if self.envs.device else each.numpy() for each in flags
@@ -89,7 +91,7 @@ class Collector:
         last_observations: dict[int, Array] = {}
         previous = None
 
-        for t in range(len(rewards)):
+        for t in range(length):
             decision = self.actor.act()
             timeline[t], raw_actions[t] = view(decision.states), view(decision.actions)
             for record, current in inputs:
@@ -282,36 +284,6 @@ class Collector:
             return before
         frames = self.policy.to_frames(arrays.concatenate(observations)).to(self.actor.device)
         return push_frame(before, self.policy.to_states(frames[:, None])[:, 0])
-
-    def _allocate(self) -> Rollout:
-        time, actor, decode = self.config.ppo.rollout_steps, self.actor, self.policy.decode
-        states, memory = actor.peek(), actor.remembered()
-        timeline = arrays.each(lambda part: part.new_zeros((time + 1, *part.shape)), states)
-        normalizing = self.policy.normalizer is not None
-
-        def observations(stored: torch.Tensor, frames: torch.Tensor) -> torch.Tensor:
-            changed = frames.dtype != stored.dtype or (normalizing and frames.is_floating_point())
-            return frames.new_empty((time, *frames.shape)) if changed else stored[:-1, :, -1]
-
-        shape = (time, self.envs.num_envs)
-        flags = torch.empty(shape, dtype=torch.bool, device=self.envs.device)
-        return Rollout(
-            observations=arrays.each(observations, timeline, actor.frames),
-            timeline=timeline,
-            actions=torch.empty(
-                shape + decode.raw_shape, dtype=decode.raw_dtype, device=actor.device
-            ),
-            rewards=torch.empty_like(flags, dtype=torch.float32),
-            terminated=torch.empty_like(flags),
-            truncated=torch.empty_like(flags),
-            valid=flags,
-            steps=torch.empty_like(flags, dtype=torch.int64),
-            final_states=states[:0],
-            masks=None
-            if actor.masks is None
-            else actor.masks.new_empty((time, *actor.masks.shape)),
-            memory=None if memory is None else memory.new_empty((time + 1, *memory.shape)),
-        )
 
 
 def first_seed(config: Config, envs: Backend) -> int:
