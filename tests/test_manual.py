@@ -17,8 +17,8 @@ EXTRAS = {"tutorial": "onnxruntime", "export": "onnxruntime", "experiments": "op
 
 
 def run_command(line):
-    """With a budget of one iteration. Other programs' commands are left out."""
-    words = shlex.split(line, comments=True)
+    """With one seed and one iteration. Other programs' commands are left out."""
+    words = shlex.split(re.sub(r"--seeds \S+", "--seeds 0", line), comments=True)
     if words[:2] == ["python", "-m"] and words[2].startswith("ppo."):
         name = words[2].removeprefix("ppo.")
         extra = {"train": BRIEF, "sweep": ["--trials", "1"]}.get(name, [])
