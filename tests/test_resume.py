@@ -317,8 +317,11 @@ def test_the_saved_run_of_every_format_loads_and_resumes(number, action):
     agent = PPO.resume("run", ["ppo.total_steps=128"])
     with warnings.catch_warnings(record=True, action="always") as caught:
         agent.train()
-    # Another torch or CPU is a reason to call it inexact, but the episodes must come back.
-    assert any("new episodes" in str(each.message) for each in caught) == (number == 1)
+    # Another NumPy or CPU may round the replayed episodes differently; nothing else may lose them.
+    lost = [str(each.message) for each in caught if "new episodes" in str(each.message)]
+    allowed = ["format 1"] if number == 1 else ["other rewards", "other observations"]
+    assert all(any(reason in message for reason in allowed) for message in lost)
+    assert lost or number > 1
     assert column("run", "loss_total")[:2] == rows
     assert [event.step for event in events("run").Scalars("loss/total")] == [32, 64, 96, 128]
     assert {float(each["step"]) for each in agent.optimizer.state.values()} == {4 * 2}

@@ -16,7 +16,7 @@ def writing(path: Path) -> Iterator[None]:
         raise WriteError(f"Could not write {path}: {error.strerror or error}.") from error
 
 
-def write_atomically(path: Path, content: bytes | memoryview, keep_as: Path | None = None) -> None:
+def write_atomically(path: Path, content: bytes, keep_as: Path | None = None) -> None:
     """Once this returns, the file is on the disk. `keep_as` then names the one that it replaced."""
     temporary = path.with_name(f".{path.name}.tmp")
     with writing(path):

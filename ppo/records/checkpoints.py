@@ -31,7 +31,8 @@ def write_checkpoint(run: Path, name: str, data: dict[str, Any]) -> None:
 def write_tensors(path: Path, data: dict[str, Any], keep_as: Path | None = None) -> None:
     content = io.BytesIO()
     torch.save(portable(data, path.stem), content)
-    write_atomically(path, content.getbuffer(), keep_as)
+    # Not getbuffer: Python 3.12.1 crashes when it collects such a view with an error's traceback.
+    write_atomically(path, content.getvalue(), keep_as)
 
 
 def portable(value: Any, where: str) -> Any:
