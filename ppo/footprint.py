@@ -53,7 +53,7 @@ def _sample_bytes(spec: NetworkSpec) -> int:
             total += numbers * frame.element_size()  # the raw observation is kept beside it
     masks = MaskFormat(spec.action_space)
     total += np.dtype(np.int64).itemsize * sum(map(raw_size, masks.layout.parts.values()))
-    total += 2 * masks.size * (config.env.action_mask not in ("auto", "none"))
+    total += 2 * masks.size * config.env.is_masked
     if config.network.memory is not None:  # before and after each step, in float32
         states = (2 if config.network.memory == "lstm" else 1) * (1 if config.network.shared else 2)
         total += 8 * states * config.network.memory_size

@@ -1,8 +1,11 @@
-"""What this process has been given: CPUs, memory, and a place in a torchrun job."""
+"""What this process has been given: CPUs, memory, a parent, and a place in a torchrun job."""
 
 import math
+import multiprocessing
 import os
 import socket
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -64,3 +67,16 @@ def _words(path: Path) -> list[str]:
         return path.read_text().split()
     except OSError:
         return []
+
+
+def exit_with_parent(grace: float = 0.0) -> None:
+    """In a spawned process: end it `grace` seconds after its parent has, even if it hangs."""
+
+    def watch() -> None:
+        parent = multiprocessing.parent_process()
+        assert parent is not None
+        parent.join()
+        time.sleep(grace)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

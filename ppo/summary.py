@@ -27,7 +27,7 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
     env = agent.config.env
     stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
     repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
-    masks = f", masked by {PLACES[env.action_mask]}" if env.action_mask in PLACES else ""
+    masks = f", masked by {PLACES[env.action_mask]}" if env.is_masked else ""
     words = agent.policy.vocabulary
     lines = {
         "config": agent.config.origin.file,

@@ -120,6 +120,11 @@ class EnvConfig(Section):
     info_keys: list[str] = []
     score_range: list[Number] | None = None
 
+    @property
+    def is_masked(self) -> bool:
+        """Whether `action_mask` names a place, as it does once a run has found masks."""
+        return self.action_mask not in ("auto", "none")
+
     @field_validator("score_range")
     @classmethod
     def _check_range(cls, value: list[float] | None) -> list[float] | None:

@@ -1,11 +1,7 @@
 """The worker's side of the process backend. Nothing here imports torch."""
 
-import multiprocessing
-import os
 import pickle
 import signal
-import threading
-import time
 import traceback
 import warnings
 from contextlib import ExitStack, suppress
@@ -23,6 +19,7 @@ from ppo.envs.quiet import silence
 from ppo.envs.shared_arrays import SharedArrays
 from ppo.envs.sync import NO_ENV, SyncBackend
 from ppo.errors import ConfigError, PPOError
+from ppo.machine import exit_with_parent
 from ppo.seeding import seed_loaded_libraries
 
 STEP = DONE = b""  # the common messages are empty; all others are pickled
@@ -40,7 +37,7 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
     # A signal to the whole job reaches the trainer too, which needs us to finish its iteration.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to the env's own children
-    threading.Thread(target=_exit_with_the_trainer, daemon=True).start()
+    exit_with_parent(SECONDS_TO_EXIT)  # in which an idle worker sees its pipe close, and tidies up
     with ExitStack() as cleanup, suppress(EOFError, ConnectionError):
         try:
             commands = _Commands(_unpack(payload, cleanup), own, cleanup)
@@ -54,15 +51,6 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
         except Exception:
             envs = f"envs {own.start} to {own.stop - 1}"
             connection.send(PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}"))
-
-
-def _exit_with_the_trainer() -> None:
-    """An idle worker sees its pipe close, and closes its envs. This is for one that hangs."""
-    trainer = multiprocessing.parent_process()
-    assert trainer is not None
-    trainer.join()
-    time.sleep(SECONDS_TO_EXIT)
-    os._exit(1)
 
 
 class _HungUp(BaseException):

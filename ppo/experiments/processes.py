@@ -4,13 +4,12 @@ import multiprocessing
 import os
 import signal
 import sys
-import threading
 from collections.abc import Callable
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
-from ppo.machine import SHARE_VARIABLE
+from ppo.machine import SHARE_VARIABLE, exit_with_parent
 
 
 class Processes:
@@ -33,14 +32,13 @@ class Processes:
             for process in self.running:  # after a second Ctrl-C
                 process.kill()
 
-    def start(self, label: Any, function: Callable[..., int], *arguments: Any) -> int | None:
-        """`function` returns the exit status. This returns the process's id."""
+    def start(self, label: Any, function: Callable[..., int], *arguments: Any) -> None:
+        """`function` returns the exit status."""
         process = multiprocessing.get_context("spawn").Process(
             target=_run, args=(self.size, function, arguments)
         )
         process.start()
         self.running[process] = label
-        return process.pid
 
     def next_ended(self) -> tuple[Any, BaseProcess]:
         """Wait for one to end, and return it with its label."""
@@ -53,12 +51,5 @@ class Processes:
 def _run(share: int, function: Callable[..., int], arguments: tuple[Any, ...]) -> None:
     os.environ[SHARE_VARIABLE] = str(share)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the parent, which tells us
-    threading.Thread(target=_exit_with_the_parent, daemon=True).start()
+    exit_with_parent()
     sys.exit(function(*arguments))
-
-
-def _exit_with_the_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)

@@ -18,7 +18,7 @@ from ppo.experiments.processes import Processes
 from ppo.experiments.tables import as_markdown
 from ppo.machine import usable_cpus
 from ppo.records.atomic import write_atomically, writing
-from ppo.records.run_folder import check_folder_is_free, make_folder
+from ppo.records.run_folder import make_folder
 
 _LOG = "train.log"
 _SITTING = "-" * 80  # begins each start's part of the log
@@ -27,11 +27,7 @@ _SITTING = "-" * 80  # begins each start's part of the log
 def plan_seeds(config: Config, seeds: Sequence[int]) -> Path:
     """A folder with a config for each seed. From there on, to train them is to resume them."""
     with config.origin.locating():
-        check_folder_is_free(config)
-    try:
         folder = make_folder(config)
-    except OSError as error:
-        raise ConfigError(f"cannot create {error.filename}: {error.strerror}", "run.dir") from None
     for seed in seeds:
         with writing(run := folder / f"seed-{seed}"):
             run.mkdir()

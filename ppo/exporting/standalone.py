@@ -7,7 +7,6 @@ from torch import nn
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.envs.masking import PLACES
 from ppo.policy.markov import push_frame
 from ppo.policy.policy import Policy
 from ppo.spaces.batching import torch_dtype
@@ -27,7 +26,7 @@ class StandalonePolicy(nn.Module):
         self._mask_parts = [
             n for n in self._parts if is_below(n, MASK_KEY) and source == "observation"
         ]
-        self.takes_mask = source in PLACES and not self._mask_parts
+        self.takes_mask = policy.config.env.is_masked and not self._mask_parts
         self.observed = list(dict.fromkeys([*policy.needed_parts, *self._mask_parts]))
         self.state_names = [
             _name("frames", n) for n in policy.needed_parts if policy.markov_length > 1

@@ -70,7 +70,7 @@ def _random_step(policy: Policy, count: int, generator: np.random.Generator) -> 
     """Packed observations, and masks if the policy was trained with them."""
     source, form = policy.config.env.action_mask, policy.mask_format
     masks = None
-    if source not in ("auto", "none"):
+    if policy.config.env.is_masked:
         masks = generator.random((count, form.size)) < 0.5
         masks |= form.allows_nothing(masks)[:, None]
     parts, used = {}, 0

@@ -124,10 +124,6 @@ class Policy(nn.Module):
             stack = self.normalizer.forward(stack)
         return arrays.each(_single_precision, stack)
 
-    def network_inputs(self, states: Array) -> Array:
-        """States as the first learned layers receive them, [env, frame, ...]."""
-        return self.preprocessor.encode(states)
-
     def picture_of(self, states: Array) -> dict[str, Any]:
         """The first env's inputs for `draw_inputs`: by part, an array or a text per frame."""
         shown = {}
@@ -179,7 +175,7 @@ class Policy(nn.Module):
         if mask is None and source == "observation":
             mask, single = form.in_observations(batch), False
         if mask is None:
-            if source not in ("auto", "none") and not self._warned_of_mask:
+            if self.config.env.is_masked and not self._warned_of_mask:
                 self._warned_of_mask = True
                 warn(
                     "This policy was trained with action masks, but act() got none, so it may "

@@ -40,12 +40,7 @@ class RunFolder:
     @classmethod
     def create(cls, config: Config) -> Self:
         """A new folder that holds config.yaml. An existing run is never written to."""
-        check_folder_is_free(config)
-        try:
-            folder = cls(make_folder(config))
-        except OSError as error:
-            message = f"cannot create {error.filename}: {error.strerror}"
-            raise ConfigError(message, "run.dir") from None
+        folder = cls(make_folder(config))
         try:
             check_folder_is_free(config)  # another trainer may have come and gone since
             if config.origin.job is not None:
@@ -100,6 +95,15 @@ def check_folder_is_free(config: Config) -> None:
 
 
 def make_folder(config: Config) -> Path:
+    """An empty folder: `run.dir`, or a new one under runs/."""
+    check_folder_is_free(config)
+    try:
+        return _make_folder(config)
+    except OSError as error:
+        raise ConfigError(f"cannot create {error.filename}: {error.strerror}", "run.dir") from None
+
+
+def _make_folder(config: Config) -> Path:
     if config.run.dir is not None:
         folder = Path(config.run.dir).expanduser()
         folder.mkdir(parents=True, exist_ok=True)

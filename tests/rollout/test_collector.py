@@ -41,7 +41,7 @@ def test_stacks_hold_nothing_of_the_last_episode_and_are_stored_as_bytes():
         [20, 20, 20, 21],
     ]
     assert rollout.final_states[0, :, 0, 0].tolist() == [10, 11, 12, 13]
-    picture = np.asarray(visualize_markov_state(agent.policy.network_inputs(rollout.states[2])))
+    picture = np.asarray(visualize_markov_state(agent.policy.picture_of(rollout.states[2])[""]))
     assert picture[0, 10 :: picture.shape[1] // 4].tolist() == [10, 10, 11, 12]
 
 
