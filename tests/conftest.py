@@ -1,9 +1,11 @@
+import os
 import sys
 
 import pytest
 import torch
 
 torch.set_num_threads(1)
+os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be alike everywhere
 
 
 @pytest.fixture(autouse=True)

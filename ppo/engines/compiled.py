@@ -14,7 +14,7 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
     """No guards are checked on a call. torch caches the kernels on disk between runs."""
     # Imported here, since they take seconds and a short run never needs them.
     from torch._functorch import config as functorch_config
-    from torch._inductor import compile_fx
+    from torch._inductor import compile_fx, lowering
 
     options = {
         "fallback_random": True,  # the same random numbers as the eager step
@@ -24,8 +24,11 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
         "compile_threads": 1,  # a pool of compiler processes takes longer to start than it saves
     }
     # Spelled out, an embedding's gradient is summed by threads in no fixed order.
+    kept_whole = torch.ops.aten.embedding_dense_backward.default
     spelled_out = dict(compile_fx.select_decomp_table())  # type: ignore[attr-defined]
-    spelled_out.pop(torch.ops.aten.embedding_dense_backward.default, None)
+    spelled_out.pop(kept_whole, None)
+    if kept_whole not in lowering.lowerings:  # Inductor would do it itself, unless $CI is set
+        lowering.make_fallback(kept_whole, override_decomp=True)  # type: ignore[no-untyped-call]
     kernels: list[Any] = []
 
     def compile_kernels(*args: Any, **kwargs: Any) -> Any:
