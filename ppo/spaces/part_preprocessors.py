@@ -17,6 +17,7 @@ from ppo.spaces.images import channels_first
 from ppo.spaces.kinds import Space, choices, is_byte_image
 from ppo.spaces.layout import Layout
 from ppo.spaces.vocabulary import Vocabulary, split_words
+from ppo.spaces.widening import as_floats
 
 _LARGEST_INDEX = 2**24  # float32 holds every whole number up to here
 _SENTENCES_CACHED = 10_000
@@ -106,7 +107,7 @@ class Pixels(Part):
         if stored.ndim == 4 and len(self.shape) == 2:
             # Gray frames become channels: reorder them while they are small.
             stored = stored.contiguous(memory_format=torch.channels_last)
-        return stored.float().mul_(self._scale)
+        return as_floats(stored).mul_(self._scale)
 
 
 class Symbols(Part):
