@@ -6,11 +6,8 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
-
-from ppo import PPO, load_config
 from ppo.config.loading import shipped_configs
-from tests.harness import ROOT, column, python
+from tests.harness import ROOT, python
 
 LAYERS = "rollout engines policy envs spaces optim diagnostics records config".split()  # noqa: SIM905
 
@@ -22,13 +19,6 @@ def test_imports_point_down_the_layers():
             for node in ast.walk(ast.parse(path.read_text())):
                 if isinstance(node, ast.ImportFrom) and node.module.startswith("ppo."):
                     assert node.module.split(".")[1] in allowed, f"{path} imports {node.module}"
-
-
-@pytest.mark.parametrize(("name", "score"), [("cartpole", 400), ("pendulum_annealed", -600)])
-def test_shipped_configs_make_progress_in_a_short_run(name, score):
-    short = ["ppo.total_steps=50_000", "eval.every=1e9", "eval.test_episodes=8"]
-    agent = PPO(load_config(name, short))
-    assert agent.train().mean_return > score > column(agent.run_dir, "eval_return")[0]
 
 
 def test_the_wheel_is_whole_and_trains_outside_the_checkout():

@@ -77,3 +77,12 @@ def _key_paths(annotation: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[st
     else:
         for argument in get_args(annotation):
             yield from _key_paths(argument, path)
+
+
+def dotted_items(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """A dumped config's values, by keys such as "ppo.clip.initial_value"."""
+    for name, value in data.items():
+        if isinstance(value, Mapping):
+            yield from dotted_items(value, f"{prefix}{name}.")
+        else:
+            yield f"{prefix}{name}", value

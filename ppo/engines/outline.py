@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
+_SIMPLE, _SEQUENCES = {int, float, bool, str, type(None)}, (tuple, list)
+
 
 class _Outliner(TorchFunctionMode):
     def __init__(self) -> None:
@@ -20,16 +22,18 @@ class _Outliner(TorchFunctionMode):
             (func, self._describe(args), kwargs and self._describe([*kwargs.items()]))
         )
         result = func(*args, **kwargs)
-        for each in result if isinstance(result, tuple | list) else [result]:
+        for each in result if isinstance(result, _SEQUENCES) else [result]:
             if isinstance(each, torch.Tensor):
                 self._made.setdefault(id(each), (len(self._made), each))
         return result
 
     def _describe(self, value: Any) -> Any:
+        if type(value) in _SIMPLE:
+            return value
         if isinstance(value, torch.Tensor):
             made = self._made.get(id(value))
             return (value.data_ptr(), value.shape, value.stride()) if made is None else (made[0],)
-        if isinstance(value, tuple | list):
+        if isinstance(value, _SEQUENCES):
             return [self._describe(each) for each in value]
         if isinstance(value, slice):
             return slice, self._describe((value.start, value.stop, value.step))

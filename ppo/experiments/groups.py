@@ -3,7 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import Any
 
 from ppo.config.loading import load_config
 from ppo.config.schema import Config
+from ppo.config.section import dotted_items
 from ppo.errors import ConfigError, warn
 
 # Keys that say where and how fast a run went, or that are found anew for each seed.
@@ -88,14 +89,7 @@ def _read_runs(folders: Sequence[str | Path]) -> list[Run]:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    def flat(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-        for name, value in section.items():
-            if isinstance(value, Mapping):
-                yield from flat(value, f"{prefix}{name}.")
-            else:
-                yield f"{prefix}{name}", value
-
-    return {k: v for k, v in flat(config.model_dump(mode="json"), "") if k not in _INCIDENTAL}
+    return {k: v for k, v in dotted_items(config.model_dump(mode="json")) if k not in _INCIDENTAL}
 
 
 def _short(value: Any) -> str:

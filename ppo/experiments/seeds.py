@@ -1,13 +1,10 @@
 """One config trained on several seeds. Each is an ordinary run, in a folder named seed-N."""
 
-import json
 import os
 import shlex
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from ppo.command import run_command
 from ppo.config.loading import written_text
@@ -18,7 +15,7 @@ from ppo.experiments.processes import Processes
 from ppo.experiments.tables import as_markdown
 from ppo.machine import usable_cpus
 from ppo.records.atomic import write_atomically, writing
-from ppo.records.run_folder import make_folder
+from ppo.records.run_folder import make_folder, read_facts
 
 _LOG = "train.log"
 _SITTING = "-" * 80  # begins each start's part of the log
@@ -48,7 +45,7 @@ def seed_runs(folder: Path) -> list[Path]:
 
 def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> None:
     runs = seed_runs(folder)
-    waiting = [run for run in runs if overrides or _facts(run).get("status") != "finished"]
+    waiting = [run for run in runs if overrides or read_facts(run).get("status") != "finished"]
     size = min(jobs or usable_cpus(), len(waiting))
     print(printable(f"Training {len(waiting)} seeds in {folder}, {size} at a time."), flush=True)
     failed = []
@@ -64,7 +61,7 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
                     failed.append(run.name)
                 outcome = f"failed, see {run / _LOG}"
                 if not process.exitcode:
-                    outcome = f"return {_facts(run)['final']['mean_return']:.6g}"
+                    outcome = f"return {read_facts(run)['final']['mean_return']:.6g}"
                 print(printable(f"{run.name}: {outcome}"), flush=True)
                 if warning := _log(run, "warning: "):
                     print(f"  warning: {warning}", file=sys.stderr)
@@ -89,12 +86,6 @@ def _train_one(run: Path, overrides: Sequence[str]) -> int:
         PPO.resume(run, overrides).train()
 
     return run_command(train)
-
-
-def _facts(run: Path) -> dict[str, Any]:
-    with suppress(OSError, ValueError):
-        return dict(json.loads((run / "run.json").read_bytes()))
-    return {}
 
 
 def _log(run: Path, prefix: str) -> str | None:

@@ -15,6 +15,7 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
 
+from ppo.config.section import dotted_items
 from ppo.errors import printable
 from ppo.records.atomic import writing
 from ppo.records.board_layout import SCORES, layout_summary
@@ -68,7 +69,7 @@ class Board:
 
     def describe(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
         """The run's row in the HParams table, and the layout of the Custom Scalars page."""
-        self._write(step, summary=hparams_pb(dict(_flatten(config, "")), printable(run_name)))
+        self._write(step, summary=hparams_pb(dict(_hparams(config)), printable(run_name)))
         self._write(step, summary=layout_summary())
 
     def sync(self) -> dict[str, int]:
@@ -89,11 +90,9 @@ class Board:
             self._file.flush()
 
 
-def _flatten(section: Mapping[str, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in section.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{name}.")
-        elif value is not None:
+def _hparams(config: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in dotted_items(config):
+        if value is not None:
             if not isinstance(value, bool | int | float):
                 value = printable(value if isinstance(value, str) else json.dumps(value))
-            yield printable(f"{prefix}{name}"), value
+            yield printable(key), value

@@ -1,6 +1,5 @@
 """All that a run writes to its folder, with the logs kept in step with the checkpoints."""
 
-import json
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,7 +17,7 @@ from ppo.records.checkpoints import (
     write_tensors,
 )
 from ppo.records.results import ResultsFile
-from ppo.records.run_folder import RunFolder, write_json
+from ppo.records.run_folder import RunFolder, read_facts, write_json
 
 
 class SilentLogbook:
@@ -65,9 +64,8 @@ class Logbook(SilentLogbook):
     def __init__(self, folder: RunFolder, config: Config, saved: Mapping[str, Any] | None) -> None:
         super().__init__(saved)
         self._folder, self._config, path = folder, config, folder.path
-        with suppress(OSError, ValueError):
-            before = json.loads((path / "run.json").read_bytes())
-            self.facts |= {key: before[key] for key in ("started", "resumes") if key in before}
+        before = read_facts(path)
+        self.facts |= {key: before[key] for key in ("started", "resumes") if key in before}
         with writing(path / "checkpoints"):
             (path / "checkpoints").mkdir(exist_ok=True)
         next_step = saved["steps"] + 1 if saved and self.iterations else 0

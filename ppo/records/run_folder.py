@@ -121,6 +121,13 @@ def _make_folder(config: Config) -> Path:
     return folder
 
 
+def read_facts(run: Path) -> dict[str, Any]:
+    """A run's run.json; nothing if it is missing or damaged."""
+    with suppress(OSError, TypeError, ValueError):
+        return dict(json.loads((run / "run.json").read_bytes()))
+    return {}
+
+
 def write_json(path: Path, data: Any) -> None:
     write_atomically(path, (json.dumps(_strict(data), indent=2) + "\n").encode())
 

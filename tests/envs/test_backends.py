@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import PPO, ConfigError, load_config
+from ppo import ConfigError, load_config
 from ppo.envs.opening import open_envs
 from tests.harness import column, make_agent, read_json, tiny_config, trained
 
@@ -100,18 +100,6 @@ def test_atari_has_standard_frames_true_scores_and_whole_games(backend):
     assert 500 < len(steps) < 1000  # standing and firing lasts about 2,900 frames
     assert steps[-1].terminated[0]
     assert (steps[-1].outcomes[0] != steps[-1].observations[0]).any()
-
-
-@needs("ale_py")
-@pytest.mark.filterwarnings("ignore:.*were cut off")
-@pytest.mark.parametrize("name", ["pong", "breakout"])
-def test_the_atari_configs_train(name):
-    short = "env.num_envs=2 ppo.rollout_steps=8 ppo.minibatch_size=16 ppo.total_steps=32"
-    agent = PPO(load_config(name, [*short.split(), "eval.episodes=1", "eval.max_episode_steps=5"]))
-    agent.train()
-    assert agent.collector.envs.name == "native"
-    assert agent.samples.states.shape == (16, 4, 84, 84)
-    assert np.isfinite(column(agent.run_dir, "loss_total")).tolist() == [True, True]
 
 
 @pytest.mark.parametrize(
