@@ -52,6 +52,7 @@ def run_ours(
             "minibatch_size": work.minibatch_size,
             "epochs": work.epochs,
             "learning_rate": LEARNING_RATE,
+            "recompute_advantages": False,  # which the peer does not do
             "normalize_rewards": work.normalize,
             "normalize_observations": work.normalize,
         },

@@ -11,7 +11,8 @@ from pathlib import Path
 from benchmarks.race import print_table
 
 COMMON = (
-    "env.backend=sync run.threads=1 run.engine=eager eval.every=0 eval.episodes=1 run.verbose=false"
+    "env.backend=sync run.threads=1 run.engine=eager eval.every=0 eval.episodes=1 "
+    "run.verbose=false ppo.recompute_advantages=false"
 )
 WORKLOADS = {
     "control": "env.id=HalfCheetah-v5 ppo.rollout_steps=256 ppo.minibatch_size=64 "

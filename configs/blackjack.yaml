@@ -9,6 +9,8 @@ ppo:
   epochs: 4
   gamma: 1.0
   entropy_coef: {decay_type: linear, initial_value: 0.02}
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  recompute_advantages: false
 eval:
   every: 100_000
   episodes: 1000

@@ -18,6 +18,7 @@ ppo:
   entropy_coef: 0.0
   # The observations are well scaled, and statistics that keep moving can unsettle the policy.
   normalize_observations: false
+  recompute_advantages: false
 eval:
   every: 10_000
   episodes: 10

@@ -6,6 +6,9 @@ ppo:
   minibatch_size: 256
   epochs: 8
   entropy_coef: {decay_type: linear, initial_value: 0.01}
+  rollout_steps: 128
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  recompute_advantages: false
 eval:
   every: 20_000
   test_episodes: 100

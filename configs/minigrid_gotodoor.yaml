@@ -13,6 +13,9 @@ ppo:
   epochs: 4
   gamma: 0.95
   entropy_coef: {decay_type: linear, initial_value: 0.02}
+  rollout_steps: 128
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  recompute_advantages: false
 eval:
   every: 50_000
   episodes: 32

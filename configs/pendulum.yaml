@@ -11,6 +11,7 @@ ppo:
   gae_lambda: 0.9
   learning_rate: {decay_type: linear, initial_value: 1e-3}
   std: {decay_type: trainable, initial_value: 0.5}
+  recompute_advantages: false
 eval:
   every: 10_000
   episodes: 10

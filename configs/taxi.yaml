@@ -9,6 +9,7 @@ ppo:
   epochs: 10
   learning_rate: {decay_type: linear, initial_value: 2e-3}
   entropy_coef: {decay_type: linear, initial_value: 0.05}
+  recompute_advantages: false
 eval:
   every: 50_000
   test_episodes: 1000

@@ -62,8 +62,10 @@ def build() -> str:
         node = schema
         for name in key.split("."):
             node = node["properties"][name]
-        text = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", meaning)
-        node["description"] = f"{text}. Default: {default.strip()}" if default.strip() else text
+        text = f"{meaning}. Default: {default.strip()}" if default.strip() else meaning
+        node["description"] = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", text)
+        if "defaults.md" in default or key in ("ppo.epochs", "eval.every"):
+            del node["default"]  # it depends on other keys
     head = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "ppo config"}
     return json.dumps(head | schema, indent=1) + "\n"
 

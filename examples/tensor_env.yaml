@@ -8,6 +8,7 @@ ppo:
   epochs: 4
   gamma: 0.95
   learning_rate: {decay_type: linear, initial_value: 3e-3}
+  recompute_advantages: false
 eval:
   every: 50_000
   episodes: 256

@@ -185,6 +185,11 @@ def _record_agent(agent: "type[PPO]", config: Config) -> Config:
             raise ConfigError(f"{agent.__name__}.{name} must be a subclass of {base.__name__}")
     if is_plain(agent):
         return config
+    own_estimate = {agent.compute_advantages.__module__, agent.estimate.__module__} != {
+        "ppo.trainer"
+    }
+    if own_estimate and config.ppo.recompute_advantages is None:  # it may count on a single call
+        config = config.replace("ppo", recompute_advantages=False)
     reference, config = reference_to(agent, config)
     if config.agent not in (None, reference):
         named = import_object(config.agent or "", "agent", config.python_path)

@@ -122,12 +122,22 @@ class PPO:
             rollout.rewards = rollout.rewards.clamp(-limit, limit)
         if self.config.ppo.normalize_rewards:
             rollout.rewards = self.reward_scaler(rollout.rewards, rollout.ended, rollout.valid)
+        samples = Batch.from_rollout(rollout, *self._estimates(rollout), self.config.ppo)
+        self.samples: Batch = getattr(self, "samples", samples)
+        self.samples.refill(samples)
+
+    def _estimates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         advantages, returns = checks.estimates(self, rollout, self.compute_advantages(rollout))
         if self.config.ppo.normalize_advantages:
             advantages = standardize(advantages, rollout.valid)
-        samples = Batch.from_rollout(rollout, advantages, returns, self.config.ppo)
-        self.samples: Batch = getattr(self, "samples", samples)
-        self.samples.refill(samples)
+        return advantages, returns
+
+    def _recompute_advantages(self, rollout: Rollout) -> None:
+        revalued = rollout.revalued(self.network)
+        # If the weights have blown up, the next step will halt, and its review name the cause.
+        if all(TEAM.gather(bool((revalued.values + revalued.next_values).isfinite().all()))):
+            for own, new in zip(self.samples.estimates, self._estimates(revalued), strict=True):
+                own.copy_(new.flatten())
 
     def update(self, rollout: Rollout) -> dict[str, float]:
         """Epochs of minibatch steps. An update that fails is undone as a whole."""
@@ -136,12 +146,14 @@ class PPO:
         ppo = self.config.ppo
         epochs = draw_epochs(rollout.valid, self.samples.priorities, ppo)
         results = []
-        with self.descent.transaction(self.owned.buffers()):
+        # Steps after a halt change nothing, so the host need not otherwise look between epochs.
+        pauses = ppo.target_kl or ppo.recompute_advantages
+        with self.descent.transaction([*self.owned.buffers(), *self.samples.estimates]):
             with TEAM.stepping():
                 self.engine.start(epochs[0, 0])
-                # After a halt the remaining steps change nothing, so only a KL target, which
-                # halts often, makes it worth looking between the epochs.
-                for minibatches in epochs if ppo.target_kl else [epochs.flatten(0, 1)]:
+                for epoch, minibatches in enumerate(epochs if pauses else [epochs.flatten(0, 1)]):
+                    if epoch and ppo.recompute_advantages:
+                        self._recompute_advantages(rollout)
                     results.append(self.engine.run(minibatches))
                     if self.descent.halted:
                         break

@@ -315,6 +315,7 @@ def test_the_saved_run_of_every_format_loads_and_resumes(number, action):
     assert load_policy("run", "best").act([1, 0, 0]) in gym.make("Pendulum-v1").action_space
     rows = column("run", "loss_total")
     agent = PPO.resume("run", ["ppo.total_steps=128"])
+    assert agent.config.ppo.recompute_advantages is False  # as they were trained
     with warnings.catch_warnings(record=True, action="always") as caught:
         agent.train()
     # Another NumPy or CPU may round the replayed episodes differently; nothing else may lose them.

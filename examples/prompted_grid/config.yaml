@@ -17,6 +17,8 @@ ppo:
   gamma: 0.95
   entropy_coef: {decay_type: linear, initial_value: 0.05}
   normalize_observations: false
+  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  recompute_advantages: false
 eval:
   every: 100_000
   episodes: 96

@@ -1,6 +1,7 @@
-"""The defaults that depend on the env or on other keys."""
+"""The defaults that depend on the spaces, the budget or other keys. See docs/defaults.md."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from ppo.config.schedule import ScheduleConfig
 from ppo.config.schema import Config, ConvLayer
@@ -17,6 +18,14 @@ NATURE_CNN = [  # Mnih et al. 2015
 ]
 _LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
 _SEQUENCE_LENGTH = 16
+_EVALUATIONS = 10
+_BY_BUDGET = (  # up to so many steps: the samples in a rollout, and the first learning rate
+    (150_000, 1024, 2e-3),
+    (500_000, 2048, 1e-3),
+    (float("inf"), 2048, 5e-4),
+)
+_LEAST_ROLLOUT_STEPS = 32
+_MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 
 
 @dataclass(frozen=True)
@@ -29,12 +38,18 @@ class EnvFacts:
     symbols: int  # how many there are, if its byte images are known to hold symbols
     time_limit: int | None
 
+    @property
+    def large_images(self) -> bool:
+        return self.smallest_image_side >= _LEAST_NATURE_SIDE
+
 
 def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
-    """Fill in the keys left null. A written key that cannot take effect gets a warning."""
+    """Fill in the keys left open. A written key that cannot take effect gets a warning."""
     _warn_of_idle_keys(config, facts)
+    chosen_size = "minibatch_size" in config.ppo.model_fields_set
+    config = _with_learning_defaults(config, facts)
     ppo, network, evaluation = config.ppo, config.network, config.eval
-    if ppo.minibatch_size > config.rollout_size and "minibatch_size" in ppo.model_fields_set:
+    if ppo.minibatch_size > config.rollout_size and chosen_size:
         warn(
             f"ppo.minibatch_size ({ppo.minibatch_size}) is more than a rollout holds "
             f"(env.num_envs x ppo.rollout_steps), so it is lowered to {config.rollout_size}."
@@ -53,13 +68,35 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         config = config.replace("network", image_symbols=0 if pictures else facts.symbols)
     elif network.image_symbols and pictures:
         raise ConfigError("symbols cannot be grayed or resized", "network.image_symbols")
-    written = network.model_fields_set
-    if facts.smallest_image_side >= _LEAST_NATURE_SIDE and "policy" not in written:
+    if facts.large_images and "policy" not in network.model_fields_set:
         shared = network.value is None and network.policy_keys == network.value_keys
-        defaults = {"policy": NATURE_CNN, "shared": shared, "activation": "relu"}
-        config = config.replace("network", **{k: defaults[k] for k in defaults.keys() - written})
+        config = _fill(config, "network", policy=NATURE_CNN, shared=shared, activation="relu")
+    config = _fill(config, "eval", every=max(evaluation.every, ppo.total_steps // _EVALUATIONS))
     cap = evaluation.max_episode_steps or max(facts.time_limit or 0, LEAST_STEP_CAP)
     return config.replace("eval", max_episode_steps=cap)
+
+
+def _fill(config: Config, section: str, **defaults: Any) -> Config:
+    """With those of `defaults` whose keys were not written."""
+    written = getattr(config, section).model_fields_set
+    return config.replace(section, **{k: v for k, v in defaults.items() if k not in written})
+
+
+def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
+    plain = not facts.large_images and config.network.memory is None
+    if config.ppo.recompute_advantages is None:
+        config = config.replace("ppo", recompute_advantages=plain)
+    if facts.large_images:  # Schulman et al. 2017, as later tuned for Atari
+        rate = ScheduleConfig(initial_value=2.5e-4)
+        return _fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
+    if not plain:
+        return config
+    samples, initial = next(each for most, *each in _BY_BUDGET if config.ppo.total_steps <= most)
+    steps = max(int(samples) // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
+    rate = ScheduleConfig(initial_value=initial)
+    config = _fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
+    size = max(config.rollout_size // _MINIBATCHES, _LEAST_MINIBATCH)
+    return _fill(config, "ppo", minibatch_size=1 << size.bit_length() - 1)  # a power of two
 
 
 def _sequence_length(config: Config) -> int:

@@ -1,4 +1,7 @@
-"""Every config key, with its type, range and default. docs/config.md explains them."""
+"""Every config key, with its type and range. docs/config.md explains them.
+
+defaults.py replaces some of the defaults here, once the env is known.
+"""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -225,6 +228,7 @@ class PPOConfig(Section):
     target_kl: Positive | None = None
     max_rollbacks: CountOrZero = 0
     rollback_factor: Annotated[Positive, Field(lt=1)] = 0.5
+    recompute_advantages: bool | None = None
     normalize_advantages: bool = True
     normalize_observations: bool | None = None
     normalize_rewards: bool = True

@@ -100,6 +100,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} has checkpoint format {data['format_version']}, but this ppo reads formats "
             f"up to {FORMAT_VERSION}. Upgrade ppo"
         )
+    if "config" in data:  # a run from before this key must not take up its default
+        data["config"]["ppo"].setdefault("recompute_advantages", False)
     return _from_format_1(data) if data["format_version"] == 1 else data
 
 

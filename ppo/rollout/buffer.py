@@ -1,5 +1,6 @@
 """A finished rollout."""
 
+import copy
 from dataclasses import dataclass, field, fields
 from typing import Self
 
@@ -64,6 +65,13 @@ class Rollout:
         parts, own = arrays.named(moved["timeline"][:-1, :, -1]), arrays.named(self.observations)
         parts |= {name: arrays.to_device(own[name], device) for name in self.separate_observations}
         return type(self)(arrays.take(self.timeline, iter(parts.values())), **moved)
+
+    def revalued(self, network: ActorCritic) -> Self:
+        """The same steps and log-probabilities, with the values that `network` gives now."""
+        twin = copy.copy(self)
+        twin.score(network)
+        twin.log_probs = self.log_probs
+        return twin
 
     @torch.no_grad()
     def score(self, network: ActorCritic) -> None:

@@ -73,6 +73,10 @@ class Batch:
         )
 
     @property
+    def estimates(self) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.advantages, self.returns
+
+    @property
     def priorities(self) -> torch.Tensor:
         """A power of each advantage's size; 1 without prioritised minibatches."""
         return self._prioritization(0)
