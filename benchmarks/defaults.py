@@ -1,0 +1,105 @@
+"""Our defaults against Stable-Baselines3's, on the envs that had no part in choosing ours."""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import gymnasium as gym
+
+from benchmarks import store
+
+HELD_OUT = {  # env: steps, test episodes
+    "FrozenLake-v1": (50_000, 2_000),
+    "Acrobot-v1": (100_000, 100),
+    "Reacher-v5": (100_000, 100),
+    "BipedalWalker-v3": (300_000, 100),
+    "Walker2d-v5": (1_000_000, 100),
+}
+SEEDS = (0, 1, 2)
+_FIRST_TEST_SEED = 1_000_000
+
+Curve = list[tuple[float, float, float]]
+Act = Callable[[Any], Any]
+
+
+def train_ours(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, Curve]:
+    from ppo import PPO
+
+    with tempfile.TemporaryDirectory() as folder:
+        config = {
+            "env": {"id": env_id, "workers": 1},
+            "ppo": {"total_steps": steps},
+            "run": {"seed": seed, "dir": folder, "threads": 1, "device": "cpu", "verbose": False},
+        }
+        agent, curve = PPO(config), []
+
+        def note(metrics: dict[str, float]) -> None:
+            if "train/return" in metrics:
+                curve.append((agent.steps, time.time() - began, metrics["train/return"]))
+
+        agent.on_iteration_end = note
+        agent.train()
+    return agent.policy.act, curve
+
+
+def train_sb3(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, Curve]:
+    import torch
+    from stable_baselines3 import PPO
+
+    torch.set_num_threads(1)
+    model, curve = PPO("MlpPolicy", env_id, seed=seed, device="cpu"), []
+
+    def note(scope: dict[str, Any], _: Any) -> bool:
+        if episode := scope["infos"][0].get("episode"):
+            curve.append((model.num_timesteps, time.time() - began, episode["r"]))
+        return True
+
+    def act(observation: Any) -> Any:
+        action, _ = model.predict(observation, deterministic=True)
+        return action.item() if action.ndim == 0 else action
+
+    model.learn(steps, note)
+    return act, curve
+
+
+TRAINERS = {"defaults": train_ours, "sb3": train_sb3}
+
+
+def play(env: gym.Env, act: Act, seed: int) -> float:
+    (observation, _), total, ended = env.reset(seed=seed), 0.0, False
+    while not ended:
+        observation, reward, terminated, truncated, _ = env.step(act(observation))
+        total, ended = total + float(reward), terminated or truncated
+    return total
+
+
+def measure(env_id: str, trainer: str, seed: int) -> store.Result:
+    """Both trainers' final policies play the same episodes. The time includes torch's import."""
+    (steps, episodes), began = HELD_OUT[env_id], time.time()
+    act, curve = TRAINERS[trainer](env_id, steps, seed, began)
+    seconds = time.time() - began
+    with gym.make(env_id) as env:
+        score = statistics.fmean(play(env, act, _FIRST_TEST_SEED + n) for n in range(episodes))
+    return store.Result(env_id, trainer, seed, steps, score, seconds, curve)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--envs", nargs="+", choices=HELD_OUT, default=list(HELD_OUT))
+    parser.add_argument("--trainers", nargs="+", choices=TRAINERS, default=list(TRAINERS))
+    given = parser.parse_args()
+    runs = [(e, t, seed) for e in given.envs for seed in SEEDS for t in given.trainers]
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as one:
+        for result in one.map(measure, *zip(*runs, strict=True)):
+            store.save(result)
+            name = f"{result.env}, {result.trainer}, seed {result.seed}"
+            print(f"{name}: {result.score:.6g} in {result.seconds:.0f} s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

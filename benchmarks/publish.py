@@ -1,0 +1,132 @@
+"""Store folders of seeds, each named after its config, and redraw the results page's pictures.
+
+  python -m ppo.train hopper --seeds 0-2 run.dir=runs/hopper
+  python -m benchmarks.publish runs/hopper
+"""
+
+import argparse
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from benchmarks import store
+from benchmarks.defaults import HELD_OUT
+from benchmarks.race import print_table
+from ppo.experiments.groups import find_groups
+from ppo.experiments.statistics import bootstrap_interval
+from ppo.records.run_folder import read_facts
+
+DOCS = Path(__file__).parent.parent / "docs"
+TARGETS = {  # config: the best published mean
+    "cartpole": 500,
+    "pendulum": -172,
+    "acrobot": -73.5,
+    "mountaincar": -110,
+    "mountaincar_continuous": 88,
+    "lunarlander": 242,
+    "minigrid_doorkey": 0.964,
+    "halfcheetah": 5819,
+    "hopper": 2609,
+    "walker2d": 3589,
+}
+HEADLINE = "Walker2d-v5"  # the longest of the held-out runs
+STYLES = {"defaults": ("ppo", "tab:blue"), "sb3": ("Stable-Baselines3", "tab:orange")}
+
+Rows = list[dict[str, str]]
+
+
+def record(folder: Path) -> None:
+    (group,) = find_groups([folder])
+    for run in group.runs:
+        if run.score is None:
+            raise SystemExit(f"{run.path} has not finished.")
+        by_step, by_time = (run.curve(x, "train_return") for x in ("step", "time"))
+        curve = [(step, *timed) for (step, _), timed in zip(by_step, by_time, strict=True)]
+        seed, steps = run.config.run.seed, run.config.ppo.total_steps
+        seconds = read_facts(run.path)["seconds"]
+        store.save(store.Result(group.env, folder.name, seed, steps, run.score, seconds, curve))
+
+
+def select(name: str, **wanted: str) -> Rows:
+    return [row for row in store.read(name) if wanted.items() <= row.items()]
+
+
+def draw_seeds(axes: Axes, rows: Rows, x: str, label: str | None, color: str) -> None:
+    """A line for each seed: three are too few to hide behind a band."""
+    by_seed = defaultdict(list)
+    for row in rows:
+        by_seed[row["seed"]].append((float(row[x]), float(row["return"])))
+    for number, points in enumerate(by_seed.values()):
+        axes.plot(*zip(*points, strict=True), color=color, label=None if number else label)
+    if x == "step":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.grid(alpha=0.3)
+
+
+def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
+    figure = Figure((2.9 * columns, 2.7 * rows), layout="constrained")
+    figure.supxlabel("steps", fontsize=10)
+    figure.supylabel("training return", fontsize=10)
+    return figure, list(figure.subplots(rows, columns).flat)
+
+
+def draw_configs() -> None:
+    figure, every = panels(2, 5)
+    for axes, (name, target) in zip(every, TARGETS.items(), strict=True):
+        draw_seeds(axes, select("curves", trainer=name), "step", None, "tab:blue")
+        axes.axhline(target, color="0.3", linestyle="--", label="best published score")
+        axes.set_title(name, fontsize=10)
+    every[0].legend(fontsize=8, loc="lower right")
+    figure.savefig(DOCS / "configs.png", dpi=90)
+
+
+def draw_defaults() -> None:
+    figure, every = panels(1, len(HELD_OUT))
+    headline = Figure((6, 3.6), layout="constrained")
+    timed = headline.add_subplot()
+    for trainer, style in STYLES.items():
+        for axes, env in zip(every, HELD_OUT, strict=True):
+            draw_seeds(axes, select("curves", env=env, trainer=trainer), "step", *style)
+            axes.set_title(env, fontsize=10)
+        draw_seeds(timed, select("curves", env=HEADLINE, trainer=trainer), "seconds", *style)
+    every[-1].legend(fontsize=8)
+    figure.savefig(DOCS / "defaults.png", dpi=90)
+    timed.set(xlabel="seconds on one CPU core", ylabel="training return", xlim=0)
+    timed.set_title(f"{HEADLINE}: 1M steps, default settings, a line per seed", fontsize=10)
+    timed.legend(frameon=False)
+    headline.savefig(DOCS / "headline.png", dpi=110)
+
+
+def cells(rows: Rows) -> list[str]:
+    """The scores, their mean with its interval, and the mean time."""
+    scores = [float(row["score"]) for row in rows]
+    mean, low, high = map(number, (np.mean(scores), *bootstrap_interval(scores)))
+    seconds = np.mean([float(row["seconds"]) for row in rows])
+    return [", ".join(map(number, scores)), f"**{mean}** [{low}, {high}]", f"{seconds:,.0f} s"]
+
+
+def number(value: float) -> str:
+    digits = 0 if abs(value) >= 1000 else 3 if abs(value) < 1 else 1
+    return f"{value:,.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folders", nargs="*", type=Path)
+    for folder in parser.parse_args().folders:
+        record(folder)
+    draw_configs()
+    draw_defaults()
+    by_run = defaultdict(list)
+    for row in store.read("scores"):
+        by_run[row["env"], row["trainer"]].append(row)
+    header = ["env", "trainer", "scores by seed", "mean [95%]", "time"]
+    print_table(header, [[*key, *cells(rows)] for key, rows in by_run.items()])
+
+
+if __name__ == "__main__":
+    main()
