@@ -1,7 +1,7 @@
 """Store folders of seeds, each named after its config, and redraw the results page's pictures.
 
-  python -m ppo.train hopper --seeds 0-2 run.dir=runs/hopper
-  python -m benchmarks.publish runs/hopper
+python -m ppo.train hopper --seeds 0-2 run.dir=runs/hopper
+python -m benchmarks.publish runs/hopper
 """
 
 import argparse
