@@ -28,7 +28,7 @@ def compile_with_inductor(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> 
     spelled_out = dict(compile_fx.select_decomp_table())  # type: ignore[attr-defined]
     spelled_out.pop(kept_whole, None)
     if kept_whole not in lowering.lowerings:  # Inductor would do it itself, unless $CI is set
-        lowering.make_fallback(kept_whole, override_decomp=True)  # type: ignore[no-untyped-call]
+        lowering.make_fallback(kept_whole, override_decomp=True)
     kernels: list[Any] = []
 
     def compile_kernels(*args: Any, **kwargs: Any) -> Any:
