@@ -62,8 +62,8 @@ def one_update(kind):
         }
     }
     agent.estimate(rollout)
-    seen |= {"advantages": agent.samples.advantages.clone(), "metrics": agent.update(rollout)}
-    return seen | {"weights": weights(agent.policy)}
+    seen["metrics"] = agent.update(rollout)
+    return seen | {"advantages": agent.samples.advantages, "weights": weights(agent.policy)}
 
 
 def failure(name, *overrides, **arguments):
