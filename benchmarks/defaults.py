@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 
 from benchmarks import store
+from benchmarks.store import Curve
 
 HELD_OUT = {  # env: steps, test episodes
     "FrozenLake-v1": (50_000, 2_000),
@@ -23,7 +24,6 @@ HELD_OUT = {  # env: steps, test episodes
 SEEDS = (0, 1, 2)
 _FIRST_TEST_SEED = 1_000_000
 
-Curve = list[tuple[float, float, float]]
 Act = Callable[[Any], Any]
 
 

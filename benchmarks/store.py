@@ -12,6 +12,8 @@ FOLDER = Path(__file__).parent / "results"
 CURVE_POINTS = 25
 _KEY = ("env", "trainer", "seed")
 
+Curve = list[tuple[float, float, float]]  # step, seconds, return of training episodes
+
 
 @dataclass
 class Result:
@@ -21,7 +23,7 @@ class Result:
     steps: int
     score: float
     seconds: float
-    curve: list[tuple[float, float, float]]  # step, seconds, return of training episodes
+    curve: Curve
 
 
 def save(result: Result) -> None:
@@ -53,7 +55,7 @@ def read(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
 
-def _thinned(curve: list[tuple[float, float, float]], steps: int) -> list[tuple[float, ...]]:
+def _thinned(curve: Curve, steps: int) -> list[tuple[float, ...]]:
     """The mean of each equal share of the budget."""
     shares = defaultdict(list)
     for point in curve:

@@ -19,11 +19,11 @@ NATURE_CNN = [  # Mnih et al. 2015
 _LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
 _SEQUENCE_LENGTH = 16
 _EVALUATIONS = 10
-_BY_BUDGET = (  # up to so many steps: the samples in a rollout, and the first learning rate
-    (150_000, 1024, 2e-3),
-    (500_000, 2048, 1e-3),
-    (float("inf"), 2048, 5e-4),
-)
+_BY_BUDGET = {  # up to so many steps: the samples in a rollout, and the first learning rate
+    150_000: (1024, 2e-3),
+    500_000: (2048, 1e-3),
+    float("inf"): (2048, 5e-4),
+}
 _LEAST_ROLLOUT_STEPS = 32
 _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 
@@ -91,8 +91,10 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
         return _fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
     if not plain:
         return config
-    samples, initial = next(each for most, *each in _BY_BUDGET if config.ppo.total_steps <= most)
-    steps = max(int(samples) // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
+    samples, initial = _BY_BUDGET[
+        min(most for most in _BY_BUDGET if config.ppo.total_steps <= most)
+    ]
+    steps = max(samples // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
     rate = ScheduleConfig(initial_value=initial)
     config = _fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
     size = max(config.rollout_size // _MINIBATCHES, _LEAST_MINIBATCH)
