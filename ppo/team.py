@@ -1,5 +1,6 @@
 """The processes that torchrun has started to train one agent. Without torchrun, a team of one."""
 
+import atexit
 import io
 import os
 import traceback
@@ -50,6 +51,18 @@ class Team:
         self.rank, self.size = distributed.get_rank(), distributed.get_world_size()
         self._talk = distributed.new_group(backend="gloo", timeout=_PATIENCE)
         self._mean = _mean_operation(self)
+        atexit.register(self._leave)
+
+    def _leave(self) -> None:
+        """End the groups' threads, which happens with the last reference to each group.
+
+        A thread that frees its last message while Python is shutting down aborts the process.
+        """
+        groups = {"talk": self._talk, **self._gradients}
+        self._talk, self._gradients = None, {}
+        for name, group in groups.items() if distributed.is_initialized() else ():
+            if name != "cuda" or not self._cut_off:  # NCCL would wait for the lost ranks
+                distributed.destroy_process_group(group)
 
     def connect(self, device: torch.device) -> None:
         """Get ready to average tensors on that device."""

@@ -2,7 +2,9 @@
 
 import os
 import signal
+import sys
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import torch
@@ -75,6 +77,18 @@ def failure(name, *overrides, **arguments):
     return None
 
 
+def talk_last_through_slow_threads():
+    """As on a busy machine, gloo is still tidying up after this message when Python exits."""
+    cpus = sorted(os.sched_getaffinity(0))
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # a thread may have ended
+            os.sched_setaffinity(int(task.name), {cpus[TEAM.rank % len(cpus)]})
+            if "gloo_runloop" in (task / "comm").read_text():
+                os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
+    sys.setswitchinterval(0.05)
+    TEAM.gather(None)
+
+
 def main():
     warnings.simplefilter("error", PPOWarning)
     TEAM.join()
@@ -92,6 +106,7 @@ def main():
     agent = PPO(load_config("cartpole", short))
     seen["cartpole"] = agent.train().mean_return
     torch.save(seen, f"rank-{TEAM.rank}.pt")
+    talk_last_through_slow_threads()
 
 
 if __name__ == "__main__":
