@@ -15,14 +15,16 @@ from benchmarks import store
 from benchmarks.store import Curve
 
 HELD_OUT = {  # env: steps, test episodes
-    "FrozenLake-v1": (50_000, 2_000),
+    "CliffWalkingSlippery-v1": (50_000, 200),
     "Acrobot-v1": (100_000, 100),
     "Reacher-v5": (100_000, 100),
-    "BipedalWalker-v3": (300_000, 100),
+    "Pusher-v5": (100_000, 100),
+    "Swimmer-v5": (300_000, 100),
     "Walker2d-v5": (1_000_000, 100),
 }
 SEEDS = (0, 1, 2)
 _FIRST_TEST_SEED = 1_000_000
+_TIME_LIMIT = 500  # in the test episodes of an env that has none
 
 Act = Callable[[Any], Any]
 
@@ -83,7 +85,8 @@ def measure(env_id: str, trainer: str, seed: int) -> store.Result:
     (steps, episodes), began = HELD_OUT[env_id], time.time()
     act, curve = TRAINERS[trainer](env_id, steps, seed, began)
     seconds = time.time() - began
-    with gym.make(env_id) as env:
+    limit = gym.spec(env_id).max_episode_steps or _TIME_LIMIT
+    with gym.make(env_id, max_episode_steps=limit) as env:
         score = statistics.fmean(play(env, act, _FIRST_TEST_SEED + n) for n in range(episodes))
     return store.Result(env_id, trainer, seed, steps, score, seconds, curve)
 
