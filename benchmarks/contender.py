@@ -52,7 +52,9 @@ def run_ours(
             "minibatch_size": work.minibatch_size,
             "epochs": work.epochs,
             "learning_rate": LEARNING_RATE,
-            "recompute_advantages": False,  # which the peer does not do
+            "gae_lambda": 0.95,  # these three as in the peer
+            "entropy_coef": 0,
+            "recompute_advantages": False,
             "normalize_rewards": work.normalize,
             "normalize_observations": work.normalize,
         },

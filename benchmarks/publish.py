@@ -85,7 +85,7 @@ def draw_configs() -> None:
 
 
 def draw_defaults() -> None:
-    figure, every = panels(1, len(HELD_OUT))
+    figure, every = panels(2, len(HELD_OUT) // 2)
     headline = Figure((6, 3.6), layout="constrained")
     timed = headline.add_subplot()
     for trainer, style in STYLES.items():

@@ -8,6 +8,7 @@ ppo:
   minibatch_size: 512
   epochs: 4
   gamma: 1.0
+  gae_lambda: 0.95
   entropy_coef: {decay_type: linear, initial_value: 0.02}
   learning_rate: {decay_type: linear, initial_value: 1e-3}
   recompute_advantages: false

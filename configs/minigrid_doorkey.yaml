@@ -5,6 +5,7 @@ ppo:
   total_steps: 1e5
   minibatch_size: 256
   epochs: 8
+  gae_lambda: 0.95
   entropy_coef: {decay_type: linear, initial_value: 0.01}
   rollout_steps: 128
   learning_rate: {decay_type: linear, initial_value: 1e-3}

@@ -7,6 +7,7 @@ ppo:
   rollout_steps: 128
   minibatch_size: 256
   epochs: 10
+  gae_lambda: 0.95
   learning_rate: {decay_type: linear, initial_value: 2e-3}
   entropy_coef: {decay_type: linear, initial_value: 0.05}
   recompute_advantages: false

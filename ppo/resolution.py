@@ -35,6 +35,7 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None) -> C
     parts = Layout(transform.space).parts
     facts = EnvFacts(
         continuous=any(isinstance(each, spaces.Box) for each in envs.action_layout.parts.values()),
+        tabular=all(isinstance(each, spaces.Discrete) for each in parts.values()),
         normalizable=any(map(is_normalizable, parts.values())),
         byte_images=any(map(is_byte_image, parts.values())),
         text=any(map(is_text, parts.values())),

@@ -15,6 +15,7 @@ ppo:
   minibatch_size: 256
   epochs: 4
   gamma: 0.95
+  gae_lambda: 0.95
   entropy_coef: {decay_type: linear, initial_value: 0.05}
   normalize_observations: false
   learning_rate: {decay_type: linear, initial_value: 1e-3}

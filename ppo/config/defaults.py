@@ -19,11 +19,7 @@ NATURE_CNN = [  # Mnih et al. 2015
 _LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
 _SEQUENCE_LENGTH = 16
 _EVALUATIONS = 10
-_BY_BUDGET = {  # up to so many steps: the samples in a rollout, and the first learning rate
-    150_000: (1024, 2e-3),
-    500_000: (2048, 1e-3),
-    float("inf"): (2048, 5e-4),
-}
+_SHORT_RUN = 150_000  # steps
 _LEAST_ROLLOUT_STEPS = 32
 _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 
@@ -31,6 +27,7 @@ _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 @dataclass(frozen=True)
 class EnvFacts:
     continuous: bool  # some part of the action is a Box
+    tabular: bool  # every part of the observation is Discrete
     normalizable: bool
     byte_images: bool
     text: bool
@@ -91,9 +88,11 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
         return _fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
     if not plain:
         return config
-    samples, initial = _BY_BUDGET[
-        min(most for most in _BY_BUDGET if config.ppo.total_steps <= most)
-    ]
+    samples, initial = (1024, 1e-3) if config.ppo.total_steps <= _SHORT_RUN else (2048, 5e-4)
+    if not facts.continuous:
+        initial *= 2
+        bonus = ScheduleConfig(initial_value=0.02)
+        config = _fill(config, "ppo", gae_lambda=0.8 if facts.tabular else 0.9, entropy_coef=bonus)
     steps = max(samples // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
     rate = ScheduleConfig(initial_value=initial)
     config = _fill(config, "ppo", rollout_steps=steps, learning_rate=rate)

@@ -4,10 +4,11 @@ import pytest
 from ppo import PPO, load_config
 from ppo.config.defaults import EnvFacts, resolve_defaults
 from ppo.config.loading import config_text
+from tests.harness import trained
 
 
 def resolved(overrides, image_side=0):
-    facts = EnvFacts(True, True, image_side > 0, False, image_side, 0, None)
+    facts = EnvFacts(True, False, True, image_side > 0, False, image_side, 0, None)
     return resolve_defaults(load_config(None, overrides.split()), facts)
 
 
@@ -20,17 +21,43 @@ def learning(config):
 @pytest.mark.parametrize(
     ("overrides", "expected"),
     [
-        ("ppo.total_steps=5e4", (128, 64, 10, 2e-3, True)),
-        ("", (256, 128, 10, 1e-3, True)),
+        ("ppo.total_steps=5e4", (128, 64, 10, 1e-3, True)),
+        ("", (256, 128, 10, 5e-4, True)),
         ("ppo.total_steps=1e6", (256, 128, 10, 5e-4, True)),
         ("ppo.total_steps=1e6 env.num_envs=1", (2048, 128, 10, 5e-4, True)),
         ("ppo.total_steps=1e6 env.num_envs=1000", (32, 1024, 10, 5e-4, True)),
-        ("ppo.rollout_steps=4", (4, 32, 10, 1e-3, True)),
+        ("ppo.rollout_steps=4", (4, 32, 10, 5e-4, True)),
         ("ppo.total_steps=5e4 network.memory=gru", (128, 128, 10, 1e-3, False)),
     ],
 )
 def test_learning_defaults_follow_the_budget_and_the_number_of_envs(overrides, expected):
     assert learning(resolved(overrides)) == expected
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        ("env.id=Pendulum-v1", (5e-4, 0.95, 0)),
+        ("env.id=CartPole-v1", (1e-3, 0.9, 0.02)),
+        ("env.id=FrozenLake-v1 ppo.total_steps=5e4", (2e-3, 0.8, 0.02)),
+        ("env.id=Blackjack-v1", (1e-3, 0.8, 0.02)),
+        ("env.id=Blackjack-v1 ppo.gae_lambda=0.95 ppo.entropy_coef=0", (1e-3, 0.95, 0)),
+        ("env.id=CartPole-v1 network.memory=gru", (1e-3, 0.95, 0)),
+    ],
+)
+def test_the_rate_the_trace_and_the_entropy_bonus_follow_the_spaces(overrides, expected):
+    agent = PPO(load_config(None, overrides.split()))
+    agent.close()
+    config, bonus = agent.config, agent.scheduled.schedulers["entropy_coef"]
+    assert (config.initial_learning_rates[0], config.ppo.gae_lambda, bonus.value) == expected
+    assert bonus.value_at(config.iterations) == 0
+
+
+def test_a_saved_run_gets_no_bonus_that_it_was_not_trained_with():
+    first = trained("ppo.entropy_coef=0  ppo.gae_lambda=0.95")
+    again = PPO.resume(first.run_dir, ["ppo.total_steps=160"])
+    again.close()
+    assert (again.config.ppo.entropy_coef, again.config.ppo.gae_lambda) == (0, 0.95)
 
 
 def test_large_images_get_the_settings_of_atari():
@@ -52,7 +79,7 @@ def test_a_saved_config_keeps_its_settings_under_a_larger_budget(tmp_path):
     (file := tmp_path / "config.yaml").write_text(config_text(resolved("ppo.total_steps=5e4")))
     agent = PPO(load_config(file, ["env.id=Pendulum-v1", "ppo.total_steps=1e6"]))
     agent.close()
-    assert learning(agent.config) == (128, 64, 10, 2e-3, True)
+    assert learning(agent.config) == (128, 64, 10, 1e-3, True)
 
 
 def test_a_vector_envs_own_size_counts():
