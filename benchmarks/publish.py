@@ -93,7 +93,7 @@ def draw_defaults() -> None:
             draw_seeds(axes, select("curves", env=env, trainer=trainer), "step", *style)
             axes.set_title(env, fontsize=10)
         draw_seeds(timed, select("curves", env=HEADLINE, trainer=trainer), "seconds", *style)
-    every[0].legend(fontsize=8, loc="upper left")
+    figure.legend(*every[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(DOCS / "defaults.png", dpi=90)
     timed.set(xlabel="seconds on one CPU core", ylabel="training return", xlim=0)
     timed.set_title(f"{HEADLINE}: 1M steps, default settings, a line per seed", fontsize=10)

@@ -8,14 +8,14 @@ network:
   activation: relu
   shared: true
 ppo:
-  total_steps: 4e5
+  total_steps: 2e5
   minibatch_size: 256
-  epochs: 4
+  epochs: 8
   gamma: 0.95
-  gae_lambda: 0.95
+  gae_lambda: 0.8
   entropy_coef: {decay_type: linear, initial_value: 0.02}
   rollout_steps: 128
-  learning_rate: {decay_type: linear, initial_value: 1e-3}
+  learning_rate: {decay_type: linear, initial_value: 2e-3}
   recompute_advantages: false
 eval:
   every: 50_000

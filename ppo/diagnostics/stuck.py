@@ -27,7 +27,11 @@ def simulation_is_stuck(
     same = frames[0] == frames[-1]
     for frame in frames[1:-1]:
         same &= frame == frames[-1]
-    return same.reshape(len(same), -1).all(1) if batched else bool(same.all())
+    return _all_of_each_env(same) if batched else bool(same.all())
+
+
+def _all_of_each_env(flags: Array) -> Array:
+    return flags.reshape(len(flags), -1).all(1)
 
 
 class StuckDetector:
@@ -46,7 +50,7 @@ class StuckDetector:
         """Take one step's observations, and return which envs became stuck on this very step."""
         same, before = ~restarted, arrays.named(self._previous)
         for name, part in arrays.named(observations).items():
-            same = same & simulation_is_stuck((before[name], part), batched=True)
+            same = same & _all_of_each_env(before[name] == part)
         self._previous = observations
         self.unchanged = (self.unchanged + 1) * same
         return self.unchanged == self.patience
