@@ -122,7 +122,8 @@ WORKERS = "env.backend=process", "env.workers=2"
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_to_the_whole_job_saves_exactly_and_leaves_no_process(number):
-    with training(*WORKERS, "ppo.learning_rate=1e-3") as process:
+    constant = "ppo.learning_rate=1e-3", "ppo.entropy_coef=0.01"  # the budget changes below
+    with training(*WORKERS, *constant) as process:
         with pytest.raises(ConfigError, match="my run is in use by another trainer"):
             PPO.resume("my run")
         os.killpg(process.pid, number)

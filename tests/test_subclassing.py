@@ -106,8 +106,11 @@ def test_an_entropy_bonus_switched_on_by_a_hook_takes_effect():
             if self.iteration == 2:
                 self.scheduled["entropy_coef"].fill_(1)
 
-    terms = column(trained(cls=Agent).run_dir, "loss_entropy")
+    terms = column(trained("ppo.entropy_coef=0", cls=Agent).run_dir, "loss_entropy")
     assert terms == pytest.approx([0, 0, -0.693, -0.693], abs=0.01)
+    moving = trained("ppo.entropy_coef={initial_value: 0.4}", cls=Agent).run_dir
+    expected = [-0.693 * weight for weight in (0.4, 0.3, 1, 0.1)]
+    assert column(moving, "loss_entropy") == pytest.approx(expected, abs=0.01)
 
 
 def test_another_optimizer_follows_the_schedule_from_its_own_rates():

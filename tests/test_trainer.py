@@ -47,7 +47,7 @@ def test_losses_agree_with_values_worked_out_by_hand():
 
 
 def test_a_sample_that_has_moved_far_enough_gives_no_gradient():
-    _, gradient = hand_made_step("ppo.clip=0.2")
+    _, gradient = hand_made_step("ppo.clip=0.2  ppo.entropy_coef=0")
     assert (gradient.abs().sum(1) > 0).tolist() == [False, True, True, False]
 
 

@@ -102,8 +102,9 @@ def test_state_dependent_noise_lasts_its_steps_and_ends_with_the_episode():
     "style", ["ppo.distribution=squashed", "ppo.distribution=beta", "ppo.sde_steps=4"]
 )
 def test_each_kind_of_noise_learns_to_aim(style):
-    options = "env.num_envs=16  ppo.total_steps=8000  ppo.epochs=8  ppo.learning_rate=1e-2"
-    assert make_agent(options, style, env=Aiming).train().mean_return > -0.5
+    options = "env.num_envs=16  ppo.total_steps=8000  ppo.epochs=8  eval.episodes=100"
+    decaying = "ppo.learning_rate={initial_value: 1e-2}"
+    assert make_agent(options, decaying, style, env=Aiming).train().mean_return > -0.3
 
 
 def test_settings_that_cannot_work():
