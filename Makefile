@@ -46,7 +46,7 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.ranks
 
 soak: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.soak $(ARGS)
+	$(BIN)/python -m tests.soak $(ARGS)
 
 gpu-check: $(VENV)/.dev $(VENV)/.bench
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"

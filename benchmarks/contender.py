@@ -70,7 +70,7 @@ def run_ours(
 
 def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bool = False) -> None:
     from ppo import PPO, load_config
-    from ppo.records.progress import ProgressDisplay
+    from ppo.records.sinks.terminal import ProgressDisplay
 
     class ExtraTerm(PPO):
         def losses(self, batch, output):

@@ -7,8 +7,8 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ppo.config.schedule import ScheduleConfig
-from ppo.config.schema import Config, ConvLayer
+from ppo.config.keys import Config, ConvLayer
+from ppo.config.schedule_keys import ScheduleConfig
 
 ROOT = Path(__file__).resolve().parent.parent
 # An editor's YAML reads 2^10 and 1_000 as text.

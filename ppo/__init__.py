@@ -10,11 +10,11 @@ _MODULES = {
     "PPO": "trainer",
     "ActorCritic": "policy.network",
     "Batch": "rollout.minibatches",
-    "Config": "config.schema",
+    "Config": "config.keys",
     "ConfigError": "errors",
     "CustomLRScheduler": "optim.learning_rate",
     "EnvError": "errors",
-    "Evaluation": "rollout.evaluation",
+    "Evaluation": "evaluation.evaluator",
     "KeepFeatures": "envs.wrappers",
     "NonFiniteError": "errors",
     "Output": "policy.network",
@@ -22,7 +22,7 @@ _MODULES = {
     "PPOWarning": "errors",
     "Policy": "policy.policy",
     "Rollout": "rollout.buffer",
-    "Schedule": "config.schedule",
+    "Schedule": "config.schedule_keys",
     "Scheduler": "optim.scheduler",
     "Vocabulary": "spaces.vocabulary",
     "add_batch_dimension": "spaces.batching",
@@ -31,20 +31,20 @@ _MODULES = {
     "get_optimizer": "optim.adam",
     "get_preprocessor": "spaces.preprocessors",
     "get_scheduler": "optim.scheduler",
-    "is_trainable": "config.schedule",
+    "is_trainable": "config.schedule_keys",
     "load_config": "config.loading",
     "load_policy": "policy.loading",
     "nan_error": "diagnostics.nan_report",
-    "seed_everything": "seeding",
+    "seed_everything": "system.seeding",
     "simulation_is_stuck": "diagnostics.stuck",
     "visualize_markov_state": "diagnostics.markov_image",
 }
 
 if TYPE_CHECKING:
+    from ppo.config.keys import Config as Config
     from ppo.config.loading import load_config as load_config
-    from ppo.config.schedule import Schedule as Schedule
-    from ppo.config.schedule import is_trainable as is_trainable
-    from ppo.config.schema import Config as Config
+    from ppo.config.schedule_keys import Schedule as Schedule
+    from ppo.config.schedule_keys import is_trainable as is_trainable
     from ppo.diagnostics.markov_image import visualize_markov_state as visualize_markov_state
     from ppo.diagnostics.nan_report import nan_error as nan_error
     from ppo.diagnostics.stuck import simulation_is_stuck as simulation_is_stuck
@@ -54,6 +54,7 @@ if TYPE_CHECKING:
     from ppo.errors import NonFiniteError as NonFiniteError
     from ppo.errors import PPOError as PPOError
     from ppo.errors import PPOWarning as PPOWarning
+    from ppo.evaluation.evaluator import Evaluation as Evaluation
     from ppo.optim.adam import get_optimizer as get_optimizer
     from ppo.optim.learning_rate import CustomLRScheduler as CustomLRScheduler
     from ppo.optim.learning_rate import get_lr_scheduler as get_lr_scheduler
@@ -65,12 +66,11 @@ if TYPE_CHECKING:
     from ppo.policy.network import Output as Output
     from ppo.policy.policy import Policy as Policy
     from ppo.rollout.buffer import Rollout as Rollout
-    from ppo.rollout.evaluation import Evaluation as Evaluation
     from ppo.rollout.minibatches import Batch as Batch
-    from ppo.seeding import seed_everything as seed_everything
     from ppo.spaces.batching import add_batch_dimension as add_batch_dimension
     from ppo.spaces.preprocessors import get_preprocessor as get_preprocessor
     from ppo.spaces.vocabulary import Vocabulary as Vocabulary
+    from ppo.system.seeding import seed_everything as seed_everything
     from ppo.trainer import PPO as PPO
 
 __all__ = list(_MODULES)

@@ -10,11 +10,11 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from ppo.config.keys import Config
 from ppo.config.loading import load_config
 from ppo.config.scalars import parse_number
-from ppo.config.schema import Config
 from ppo.errors import ConfigError, PPOError, PPOWarning, printable
-from ppo.signals import Interrupted, interrupt
+from ppo.system.signals import Interrupted, interrupt
 
 
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
@@ -46,7 +46,7 @@ def load_arguments(first: str, overrides: Sequence[str]) -> Config:
 
 
 def check_env(config: Config) -> None:
-    from ppo.envs.registry import find_env, find_wrappers
+    from ppo.envs.making.registry import find_env, find_wrappers
 
     if config.agent is None:  # an agent's module may register the env, or bring its own
         with config.origin.locating():

@@ -17,9 +17,9 @@ from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
 from ppo.command import at_least, make_parser, output_path, run_command
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.records.atomic import write_atomically
-from ppo.seeding import Stream, derive_seed
+from ppo.system.seeding import Stream, derive_seed
 
 if TYPE_CHECKING:
     from ppo.policy.policy import Policy
@@ -45,9 +45,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _evaluate(arguments: argparse.Namespace) -> None:
     from ppo.config.loading import override_saved_config
     from ppo.envs.quiet import output_sent_to
+    from ppo.evaluation.evaluator import Evaluator
+    from ppo.evaluation.video import window_evaluator
     from ppo.policy.loading import load_policy
-    from ppo.rollout.evaluation import Evaluator
-    from ppo.rollout.watching import window_evaluator
 
     # What the user's code prints must not end up inside the JSON.
     with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
@@ -65,7 +65,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _record(policy: "Policy", config: Config, arguments: argparse.Namespace) -> None:
-    from ppo.rollout.watching import record_clip
+    from ppo.evaluation.video import record_clip
 
     path = output_path(arguments.video, ".gif")
     seed = derive_seed(config.run.seed if arguments.seed is None else arguments.seed, Stream.TEST)

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from ppo.command import make_parser, output_path, run_command
 from ppo.errors import ConfigError, printable
-from ppo.extras import require
 from ppo.records.atomic import write_atomically
+from ppo.system.extras import require
 
 _FORMATS = ("onnx", "pt2")
 

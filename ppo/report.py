@@ -12,8 +12,8 @@ from collections.abc import Sequence
 from ppo.command import make_parser, output_path, run_command
 from ppo.experiments.groups import find_groups
 from ppo.experiments.tables import as_csv, as_markdown
-from ppo.extras import require
 from ppo.records.atomic import write_atomically
+from ppo.system.extras import require
 
 
 def main(argv: Sequence[str] | None = None) -> int:

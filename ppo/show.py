@@ -61,10 +61,10 @@ def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
 
 
 def _from_run(source: str, overrides: Sequence[str]) -> "Collector":
+    from ppo.evaluation.evaluator import Evaluator
     from ppo.policy.loading import load_policy
     from ppo.rollout.collector import Collector
-    from ppo.rollout.evaluation import Evaluator
-    from ppo.seeding import seed_everything
+    from ppo.system.seeding import seed_everything
 
     policy = load_policy(source)
     config = override_saved_config(policy.config, overrides)

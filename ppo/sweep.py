@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ppo.command import at_least, check_env, make_parser, run_command
 from ppo.experiments.sweep_file import load_sweep
-from ppo.extras import require
+from ppo.system.extras import require
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -17,12 +17,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ppo.command import at_least, load_arguments, make_parser, run_command
+from ppo.config.keys import Config
 from ppo.config.loading import shipped_configs
-from ppo.config.schema import Config
 from ppo.errors import ConfigError
 from ppo.experiments.seeds import plan_seeds, seed_runs, train_seeds
-from ppo.machine import torchrun_job
 from ppo.records.run_folder import folder_of_job
+from ppo.system.machine import torchrun_job
 
 _MOST_SEEDS = 1000
 
@@ -82,7 +82,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _train_new(config: Config) -> None:
-    from ppo.team import TEAM
+    from ppo.system.ranks import TEAM
     from ppo.trainer import PPO
 
     begun = None

@@ -9,28 +9,31 @@ from typing import Any, ClassVar, Self
 import torch
 from torch.nn.functional import mse_loss
 
-from ppo import assembly, checks, resuming
-from ppo.agent_modules import AgentModules
-from ppo.config import schema
+from ppo.assembly import parts as assembly
+from ppo.assembly.hardware import using_threads
+from ppo.config import keys
 from ppo.config.loading import ConfigSource
 from ppo.diagnostics.nan_report import DIVERGED
-from ppo.engines.hardware import using_threads
-from ppo.envs.builder import EnvSource
-from ppo.monitor import Monitor
+from ppo.envs.making.builder import EnvSource
+from ppo.evaluation.evaluator import Evaluation
 from ppo.optim.adam import get_optimizer
-from ppo.optim.flat_adam import descent_for
-from ppo.optim.schedules import LearningRates, ScheduledValues
+from ppo.optim.flat_adam import gradient_step_for
+from ppo.optim.learning_rate import LearningRates
+from ppo.optim.scheduled_values import ScheduledValues
 from ppo.policy.network import ActorCritic, Output
 from ppo.policy.normalizers import RewardScaler
-from ppo.review import UpdateReview
-from ppo.rollbacks import Rollbacks
 from ppo.rollout.advantages import generalized_advantages, standardize
 from ppo.rollout.buffer import Rollout
-from ppo.rollout.evaluation import Evaluation
 from ppo.rollout.minibatches import Batch
 from ppo.rollout.sampling import draw_epochs
-from ppo.seeding import Stream, derive_seed, seed_everything
-from ppo.team import TEAM
+from ppo.session import resume as resuming
+from ppo.session.session import Monitor
+from ppo.subclassing import checks
+from ppo.subclassing.modules import AgentModules
+from ppo.system.ranks import TEAM
+from ppo.system.seeding import Stream, derive_seed, seed_everything
+from ppo.update.review import UpdateReview
+from ppo.update.rollbacks import Rollbacks
 
 Tensor = torch.Tensor
 
@@ -43,7 +46,7 @@ class PPO:
     """
 
     network_class: ClassVar[type[ActorCritic]] = ActorCritic
-    Options = schema.Options
+    Options = keys.Options
 
     def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
         # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
@@ -298,7 +301,7 @@ class PPO:
 
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
-        self.descent = descent_for(self.optimizer, self.config.ppo.max_grad_norm)
+        self.descent = gradient_step_for(self.optimizer, self.config.ppo.max_grad_norm)
         TEAM.connect(self.device)
         TEAM.copy_leaders(self.owned.common_tensors())
         with self.config.origin.locating():

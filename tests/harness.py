@@ -1,18 +1,22 @@
 """Building small agents, running commands, and reading what a run wrote."""
 
 import csv
+import importlib.util
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from ppo import PPO, load_config
 
 ROOT = Path(__file__).resolve().parent.parent
+_BEFORE_KEY = re.compile(r"\s+(?=[\w.]+=)")
 TINY = [
     "env.id=CartPole-v1",
     "env.num_envs=2",
@@ -26,18 +30,18 @@ TINY = [
 ]
 # Nested observations and actions, text and masks, with each of the other options in one of these.
 EVERYTHING = [
-    f"env.id=tests.mixed_envs:Errand  ppo.entropy_coef=0.1  ppo.sequence_length=4  {options}"
+    f"env.id=tests.mixed_envs:Errand ppo.entropy_coef=0.1 ppo.sequence_length=4 {options}"
     for options in (
-        "network.memory=gru  ppo.distribution=squashed  ppo.sde_steps=2  env.markov_length=2",
-        "network.memory=lstm  ppo.distribution=beta  ppo.priority_exponent=0.5  "
-        "network.policy_keys=[order]  network.image_symbols=256",
+        "network.memory=gru ppo.distribution=squashed ppo.sde_steps=2 env.markov_length=2",
+        "network.memory=lstm ppo.distribution=beta ppo.priority_exponent=0.5 "
+        "network.policy_keys=[order] network.image_symbols=256",
     )
 ]
 
 
 def tiny_config(*overrides):
-    """Four iterations of 32 steps. Each argument holds overrides, separated by two spaces."""
-    split = [each for group in overrides for each in group.split("  ") if each]
+    """Four iterations of 32 steps. Each argument holds any number of key=value overrides."""
+    split = [each for group in overrides for each in _BEFORE_KEY.split(group.strip()) if each]
     return load_config(None, [*TINY, "run.verbose=false", *split])
 
 
@@ -105,3 +109,7 @@ def weights(module):
 
 def same_weights(first, second):
     return first.keys() == second.keys() and all(first[k].equal(second[k]) for k in first)
+
+
+def needs(module):
+    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")

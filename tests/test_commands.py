@@ -47,7 +47,7 @@ def test_evaluate_options(capsys):
         assert main(["evaluate", "run", "--json", *arguments]) == 0
         return json.loads(capsys.readouterr().out)["returns"]
 
-    trained("run.dir=run  eval.every=32")
+    trained("run.dir=run eval.every=32")
     plain = evaluate("--episodes", "6")
     assert len(plain) == 6
     assert evaluate("--episodes", "6", "--seed", "1") != plain

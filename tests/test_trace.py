@@ -17,17 +17,17 @@ from tests.harness import EVERYTHING, column, trained
 STORED = Path(__file__).with_name("trace.json")
 # Written out, so that the trace follows the arithmetic and not the defaults.
 SETTINGS = (
-    "ppo.minibatch_size=16  ppo.learning_rate={initial_value: 3e-3, decay_type: linear}  "
-    "ppo.gamma=0.97  ppo.gae_lambda=0.9  ppo.clip=0.05  ppo.value_coef=0.5  ppo.entropy_coef=0.01  "
-    "ppo.max_grad_norm=0.5  network.activation=tanh  run.engine=eager  "
+    "ppo.minibatch_size=16 ppo.learning_rate={initial_value: 3e-3, decay_type: linear} "
+    "ppo.gamma=0.97 ppo.gae_lambda=0.9 ppo.clip=0.05 ppo.value_coef=0.5 ppo.entropy_coef=0.01 "
+    "ppo.max_grad_norm=0.5 network.activation=tanh run.engine=eager "
     "ppo.recompute_advantages=false"
 )
 STD = "ppo.std={initial_value: 0.5, decay_type: trainable}"
 RUNS = {
-    "discrete": "env.backend=sync  ppo.value_clip=0.02  ppo.normalize_rewards=false",
-    "continuous": f"env.id=Pendulum-v1  env.kwargs.max_episode_steps=10  {STD}",
-    "recomputed": "env.backend=sync  ppo.recompute_advantages=true",
-    "squashed_gru": f"{EVERYTHING[0]}  {STD}",
+    "discrete": "env.backend=sync ppo.value_clip=0.02 ppo.normalize_rewards=false",
+    "continuous": f"env.id=Pendulum-v1 env.kwargs.max_episode_steps=10 {STD}",
+    "recomputed": "env.backend=sync ppo.recompute_advantages=true",
+    "squashed_gru": f"{EVERYTHING[0]} {STD}",
     "beta_lstm": EVERYTHING[1],
 }
 COLUMNS = ["loss_policy", "loss_value", "loss_entropy", "update_approx_kl", "update_gradient_norm"]

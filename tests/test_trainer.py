@@ -34,7 +34,7 @@ def hand_made_step(overrides):
 
 
 def test_losses_agree_with_values_worked_out_by_hand():
-    step, _ = hand_made_step("ppo.clip=0.2  ppo.value_coef=0.5  ppo.entropy_coef=0.1")
+    step, _ = hand_made_step("ppo.clip=0.2 ppo.value_coef=0.5 ppo.entropy_coef=0.1")
     policy = -(1.2 * 2 + 1.5 * -1 + 0.5 * 4 + 0.8 * -3) / 4
     value = 0.5 * (1 + 1 + 1 + 9) / 4
     entropy = -0.1 * 0.562335  # of (0.75, 0.25), in nats
@@ -47,12 +47,12 @@ def test_losses_agree_with_values_worked_out_by_hand():
 
 
 def test_a_sample_that_has_moved_far_enough_gives_no_gradient():
-    _, gradient = hand_made_step("ppo.clip=0.2  ppo.entropy_coef=0")
+    _, gradient = hand_made_step("ppo.clip=0.2 ppo.entropy_coef=0")
     assert (gradient.abs().sum(1) > 0).tolist() == [False, True, True, False]
 
 
 def test_value_clipping_takes_the_worse_error():
-    step, _ = hand_made_step("ppo.value_clip=0.5  ppo.value_coef=1")
+    step, _ = hand_made_step("ppo.value_clip=0.5 ppo.value_coef=1")
     assert step["loss/value"] == pytest.approx((1.5**2 + 1 + 1 + 9) / 4)
 
 
@@ -71,8 +71,8 @@ def test_advantage_normalisation(normalize):
 )
 def test_the_value_of_a_constant_reward(end, value):
     agent = trained(
-        "network.policy=[]  ppo.gamma=0.9  ppo.gae_lambda=0  ppo.normalize_rewards=false",
-        "ppo.rollout_steps=5  ppo.total_steps=1000  ppo.epochs=8",
+        "network.policy=[] ppo.gamma=0.9 ppo.gae_lambda=0 ppo.normalize_rewards=false",
+        "ppo.rollout_steps=5 ppo.total_steps=1000 ppo.epochs=8",
         "ppo.learning_rate={initial_value: 0.2}",
         env=lambda: Counter(length=5, end=end, slope=0),
     )
@@ -83,14 +83,14 @@ def test_the_value_of_a_constant_reward(end, value):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_it_learns_a_discrete_task(shared):
-    options = f"ppo.total_steps=1500  ppo.learning_rate=1e-2  network.shared={shared}"
+    options = f"ppo.total_steps=1500 ppo.learning_rate=1e-2 network.shared={shared}"
     agent = trained(options, env=Matching)
     assert agent.policy.act([-1, 0, 1]).tolist() == [-1, 0, 1]
     assert agent.evaluate(20).success_rate == 1
 
 
 def test_a_markov_state_solves_what_one_observation_cannot():
-    options = "ppo.total_steps=3000  ppo.learning_rate=1e-2  eval.test_episodes=60"
+    options = "ppo.total_steps=3000 ppo.learning_rate=1e-2 eval.test_episodes=60"
     scores = [make_agent(options, f"env.markov_length={n}", env=Delayed).train() for n in (1, 2)]
     assert scores[0].mean_return < 0.6
     assert scores[1].mean_return == 1
@@ -106,8 +106,8 @@ def test_a_markov_state_solves_what_one_observation_cannot():
     ],
 )
 def test_it_learns_a_continuous_task_with_every_kind_of_std(std):
-    options = "ppo.total_steps=4096  ppo.rollout_steps=64  ppo.learning_rate={initial_value: 1e-2}"
-    agent = trained(options, f"ppo.std={std}  ppo.epochs=5", env=Aiming)
+    options = "ppo.total_steps=4096 ppo.rollout_steps=64 ppo.learning_rate={initial_value: 1e-2}"
+    agent = trained(options, f"ppo.std={std} ppo.epochs=5", env=Aiming)
     actions = agent.policy.act([[999.25], [1000], [1000.75]]).ravel()
     assert actions.tolist() == pytest.approx([52, 55, 58], abs=0.5)
     assert column(agent.run_dir, "policy_std")[-1] < 0.3
@@ -121,7 +121,7 @@ def test_schedules_step_once_per_iteration_and_reach_the_step():
             self.used += (self.scheduled["clip"].item(),)
 
     agent = trained(
-        "env.id=Pendulum-v1  ppo.clip={initial_value: 0.4}  ppo.std={initial_value: 2}",
+        "env.id=Pendulum-v1 ppo.clip={initial_value: 0.4} ppo.std={initial_value: 2}",
         "ppo.entropy_coef={decay_type: exponential, initial_value: 8, decay_rate: 0.5}",
         cls=Agent,
     )
@@ -153,7 +153,7 @@ def test_every_learning_rate_scheduler_is_reachable_from_a_config(schedule, kind
 
 
 def test_verbose_learning_rates_log_each_change(capsys):
-    trained("ppo.learning_rate=0  ppo.value_learning_rate={initial_value: 4e-3, verbose: true}")
+    trained("ppo.learning_rate=0 ppo.value_learning_rate={initial_value: 4e-3, verbose: true}")
     lines = capsys.readouterr().out.splitlines()
     assert lines[0] == "value_learning_rate: 0.004 -> 0.003 after iteration 1"
     assert len(lines) == 4
@@ -161,9 +161,7 @@ def test_verbose_learning_rates_log_each_change(capsys):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_the_value_rate_moves_only_the_critic(shared):
-    agent = make_agent(
-        f"ppo.learning_rate=0  ppo.value_learning_rate=1e-2  network.shared={shared}"
-    )
+    agent = make_agent(f"ppo.learning_rate=0 ppo.value_learning_rate=1e-2 network.shared={shared}")
     before = weights(agent.network)
     agent.train()
     moved = {
@@ -173,8 +171,8 @@ def test_the_value_rate_moves_only_the_critic(shared):
 
 
 def test_the_kl_target_stops_an_update_before_the_step_that_passes_it():
-    options = "ppo.total_steps=32  ppo.learning_rate=0.1"
-    stopped = trained(options, "ppo.epochs=9  ppo.target_kl=1e-5")
+    options = "ppo.total_steps=32 ppo.learning_rate=0.1"
+    stopped = trained(options, "ppo.epochs=9 ppo.target_kl=1e-5")
     assert column(stopped.run_dir, "update_epochs") == [1]
     one_epoch = trained(options, "ppo.epochs=1")
     assert same_weights(stopped.policy.state_dict(), one_epoch.policy.state_dict())
@@ -189,7 +187,7 @@ def test_the_ratio_is_one_while_observations_drift_and_the_rate_is_zero():
             self.worst = max(self.worst, (output.ratio - 1).abs().max().item())
             return super().policy_loss(batch, output)
 
-    options = "ppo.learning_rate=0  ppo.minibatch_size=8"
+    options = "ppo.learning_rate=0 ppo.minibatch_size=8"
     agent = make_agent(options, cls=Agent, env=lambda: Counter(length=150, box=(-1, 1)))
     agent.network.action_head.mean.weight.data *= 100
     agent.train()
@@ -206,12 +204,12 @@ def test_dropout_is_warned_of_once():
 
 
 def test_65_samples_in_minibatches_of_64():
-    agent = trained("env.num_envs=1  ppo.rollout_steps=65  ppo.minibatch_size=64")
+    agent = trained("env.num_envs=1 ppo.rollout_steps=65 ppo.minibatch_size=64")
     assert np.isfinite(column(agent.run_dir, "loss_total")).tolist() == [True, True]
 
 
 def test_rewards_can_be_clipped_for_learning_alone():
-    options = "ppo.reward_clip=1  ppo.normalize_rewards=false  ppo.gamma=0"
+    options = "ppo.reward_clip=1 ppo.normalize_rewards=false ppo.gamma=0"
     agent = trained(options, env=lambda: Counter(reward=-7))
     assert agent.samples.returns.tolist() == pytest.approx([-1] * 32)
     assert set(column(agent.run_dir, "train_return")) == {-21}
@@ -226,7 +224,7 @@ def test_explained_variance():
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
 def test_the_same_seed_gives_the_same_run_even_when_agents_interleave(env_id):
-    agents = [make_agent(f"env.id={env_id}  run.seed={seed}") for seed in (3, 3, 4)]
+    agents = [make_agent(f"env.id={env_id} run.seed={seed}") for seed in (3, 3, 4)]
     scores = [agent.train() for agent in agents]
     first, second, other = (agent.policy.state_dict() for agent in agents)
     assert scores[0] == scores[1]
@@ -247,7 +245,7 @@ def test_seed_everything():
     ("overrides", "message"),
     [
         ("ppo.std=1", "ppo.std has no effect"),
-        ("env.id=FrozenLake-v1  ppo.normalize_observations=true", "observations has no effect"),
+        ("env.id=FrozenLake-v1 ppo.normalize_observations=true", "observations has no effect"),
         ("ppo.minibatch_size=33", "so it is lowered to 32"),
     ],
 )

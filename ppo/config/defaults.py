@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from ppo.config.schedule import ScheduleConfig
-from ppo.config.schema import Config, ConvLayer
+from ppo.config.keys import Config, ConvLayer
+from ppo.config.schedule_keys import ScheduleConfig
 from ppo.errors import ConfigError, warn
 
 DEFAULT_STD = ScheduleConfig(decay_type="trainable", initial_value=0.5)

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ppo.config.keys import Config, Origin
 from ppo.config.policy_keys import require_same_policy
 from ppo.config.references import folders_holding
-from ppo.config.schema import Config, Origin
 from ppo.config.section import validate
 from ppo.config.text_files import read_text
 from ppo.config.yaml_files import (

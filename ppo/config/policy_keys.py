@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ppo.config.schema import Config, NetworkConfig
+from ppo.config.keys import Config, NetworkConfig
 from ppo.errors import ConfigError
 
 _POLICY_KEYS = {

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.errors import ConfigError, did_you_mean
 
 

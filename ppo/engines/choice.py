@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from ppo.errors import ConfigError
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
 
 # A cold compilation takes up to 20 seconds, and saves about a millisecond per minibatch and a
 # tenth of that per acting step. With memory, both grow with the sequences' length.

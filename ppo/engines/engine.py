@@ -12,7 +12,7 @@ from ppo.engines.outline import outline
 from ppo.engines.proof import Lowering, build_proven
 from ppo.engines.recording import CaptureError, Recording, Step, rehearsal
 from ppo.errors import PPOError, warn
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
 
 # How each fast engine turns a recording into a step.
 LOWERINGS: dict[str, Lowering] = {"compiled": compile_with_inductor, "graph": capture_cuda_graph}

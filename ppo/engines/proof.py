@@ -8,7 +8,7 @@ import torch
 from torch import fx
 
 from ppo.engines.recording import CaptureError, Recording, Step, rehearsal
-from ppo.seeding import preserved_torch_randomness
+from ppo.system.seeding import preserved_torch_randomness
 
 Lowering = Callable[[fx.GraphModule, list[torch.Tensor]], Step]
 

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ppo.errors import PPOError
-from ppo.seeding import preserved_torch_randomness
+from ppo.system.seeding import preserved_torch_randomness
 
 Step = Callable[[], Sequence[torch.Tensor]]
 

@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium.spaces import Box, Tuple
 
 from ppo.arrays import Array, copy, is_tensor, to_numpy
-from ppo.config.schema import Config
-from ppo.envs.masking import MaskReader
+from ppo.config.keys import Config
+from ppo.envs.mask_reader import MaskReader
 from ppo.errors import EnvError, PPOError
 from ppo.spaces.kinds import Space, portable
 from ppo.spaces.layout import Layout
@@ -29,12 +29,12 @@ def watched_keys(config: Config) -> list[str]:
 class Step:
     """One step of every env. Arrays are [env, ...] and are never changed afterwards.
 
-    An env whose episode ends is usually reset within the same step: `outcomes` then holds the
-    episode's last observation, and `observations` the next one's first, with `started` set.
+    An env whose episode ends is usually reset within the same step: `next_observations`
+    then holds its last observation, and `observations` the next one's first, with `started` set.
     If it ends without `started`, the env is idle: its next step is a reset, not a transition.
     """
 
-    outcomes: Array  # what the action led to
+    next_observations: Array  # what the action led to
     rewards: Array
     terminated: Array
     truncated: Array
@@ -42,7 +42,7 @@ class Step:
     started: Array
     info: dict[str, Array]  # the watched keys; NaN where an env did not report one
     # Envs that failed and were replaced. They show as truncated, but made no transition.
-    broken: Array | None = None
+    crashed: Array | None = None
     ended: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -55,7 +55,14 @@ class Step:
     def on_host(self) -> "Step":
         if isinstance(self.rewards, np.ndarray):
             return self
-        names = ("outcomes", "rewards", "terminated", "truncated", "observations", "started")
+        names = (
+            "next_observations",
+            "rewards",
+            "terminated",
+            "truncated",
+            "observations",
+            "started",
+        )
         info = {key: to_numpy(values) for key, values in self.info.items()}
         return Step(**{name: to_numpy(getattr(self, name)) for name in names}, info=info)
 
@@ -166,13 +173,20 @@ class Backend(ABC):
         return None
 
     def _step_with_resets(
-        self, outcomes: Array, rewards: Array, terminated: Array, truncated: Array, info: Any
+        self,
+        next_observations: Array,
+        rewards: Array,
+        terminated: Array,
+        truncated: Array,
+        info: Any,
     ) -> Step:
         """The Step in which each env that has ended starts its next episode."""
-        step = Step(outcomes, rewards, terminated, truncated, outcomes, None, info)
+        step = Step(
+            next_observations, rewards, terminated, truncated, next_observations, None, info
+        )
         step.started = step.ended
         if step.ended.any():
-            step.observations = copy(outcomes)
+            step.observations = copy(next_observations)
             step.observations[step.ended] = self._after_end(step.ended)
         return step
 

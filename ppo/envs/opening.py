@@ -5,18 +5,18 @@ from typing import Any, cast
 
 from gymnasium.vector import VectorEnv
 
-from ppo.config.schema import Config, EnvConfig
+from ppo.config.keys import Config, EnvConfig
 from ppo.envs.backend import Backend
-from ppo.envs.builder import EnvBuilder, EnvSource
-from ppo.envs.native import native_obstacle, open_native
-from ppo.envs.pool import PoolBackend
-from ppo.envs.process import ProcessBackend
+from ppo.envs.backends.envpool import PoolBackend
+from ppo.envs.backends.native import native_obstacle, open_native
+from ppo.envs.backends.sync import SyncBackend
+from ppo.envs.backends.vector import VectorBackend
+from ppo.envs.making.builder import EnvBuilder, EnvSource
 from ppo.envs.quiet import QuietBackend, silence
-from ppo.envs.sync import SyncBackend
-from ppo.envs.timing import judge_workers, workers_obstacle
-from ppo.envs.vector import VectorBackend
+from ppo.envs.workers.process_backend import ProcessBackend
+from ppo.envs.workers.timing import judge_workers, workers_obstacle
 from ppo.errors import ConfigError, PPOError, warn
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
 
 
 def open_envs(

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.envs.backend import Backend
-from ppo.seeding import isolated_randomness
-from ppo.spaces.masks import RandomActions
+from ppo.spaces.mask_format import RandomActions
+from ppo.system.seeding import isolated_randomness
 
 _STEPS_PER_EPISODE = 16
 _QUIET_EPISODES = 256  # in a row without a new token, after which no more are expected
@@ -25,7 +25,7 @@ def survey_text(
             texts = set(_texts(envs.reset(seed + played)))
             for _ in range(_STEPS_PER_EPISODE):
                 step = envs.step(random_actions(envs.num_envs, envs.masks))
-                texts.update(_texts(step.outcomes), _texts(step.observations))
+                texts.update(_texts(step.next_observations), _texts(step.observations))
             for own in map(split, texts):
                 if len(own) > longest or not tokens.issuperset(own):
                     tokens.update(own)

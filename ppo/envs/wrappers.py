@@ -7,8 +7,8 @@ import gymnasium as gym
 import numpy as np
 
 from ppo.arrays import snapshot
-from ppo.envs.masking import MaskReader
-from ppo.envs.registry import Env
+from ppo.envs.making.registry import Env
+from ppo.envs.mask_reader import MaskReader
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from ppo.config.keys import Config
 from ppo.config.loading import load_config
-from ppo.config.schema import Config
 from ppo.config.section import dotted_items
 from ppo.errors import ConfigError, warn
 

@@ -10,11 +10,11 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ppo.config.loading import written_text
 from ppo.errors import ConfigError, PPOError, printable
-from ppo.experiments.processes import Processes
+from ppo.experiments.side_by_side import Processes
 from ppo.experiments.sweep_file import Range, Sweep
 from ppo.experiments.trials import counted, open_study, owner, values_of, work
-from ppo.machine import usable_cpus
 from ppo.records.atomic import write_atomically, writing
+from ppo.system.machine import usable_cpus
 
 
 def search(sweep: Sweep) -> None:

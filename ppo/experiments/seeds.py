@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ppo.command import run_command
+from ppo.config.keys import Config
 from ppo.config.loading import written_text
-from ppo.config.schema import Config
 from ppo.errors import ConfigError, PPOError, printable
 from ppo.experiments.groups import find_groups
-from ppo.experiments.processes import Processes
+from ppo.experiments.side_by_side import Processes
 from ppo.experiments.tables import as_markdown
-from ppo.machine import usable_cpus
 from ppo.records.atomic import write_atomically, writing
 from ppo.records.run_folder import make_folder, read_facts
+from ppo.system.machine import usable_cpus
 
 _LOG = "train.log"
 _SITTING = "-" * 80  # begins each start's part of the log

@@ -8,9 +8,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from ppo.config.keys import Config, Folder, Origin
 from ppo.config.loading import find_file, load_config
 from ppo.config.scalars import Count, CountOrZero, Number, Positive
-from ppo.config.schema import Config, Folder, Origin
 from ppo.config.section import Section, validate
 from ppo.config.yaml_files import read_yaml
 from ppo.errors import ConfigError, blaming

@@ -11,7 +11,7 @@ import numpy as np
 from ppo.errors import printable
 from ppo.experiments.groups import Group
 from ppo.experiments.statistics import bootstrap_interval, interquartile_mean, mean
-from ppo.records.results import spreadsheet_text
+from ppo.records.sinks.results_csv import spreadsheet_text
 
 
 def summarize(group: Group) -> dict[str, Any]:

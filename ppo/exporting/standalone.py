@@ -11,7 +11,7 @@ from ppo.policy.markov import push_frame
 from ppo.policy.policy import Policy
 from ppo.spaces.batching import torch_dtype
 from ppo.spaces.layout import is_below
-from ppo.spaces.masks import MASK_KEY
+from ppo.spaces.mask_format import MASK_KEY
 from ppo.spaces.part_preprocessors import Tokens
 
 

@@ -16,7 +16,7 @@ from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
 from ppo.policy.policy import Policy
 from ppo.spaces.actions import is_bounded
 from ppo.spaces.layout import is_below
-from ppo.spaces.masks import MASK_KEY
+from ppo.spaces.mask_format import MASK_KEY
 from ppo.spaces.part_preprocessors import Symbols, Tokens
 
 _BATCHES, _STEPS = (1, 5, 16), 12

@@ -7,13 +7,13 @@ from typing import Any
 import torch
 from torch.optim import Adam, AdamW, Optimizer
 
-from ppo.optim.descent import Descent
-from ppo.team import TEAM
+from ppo.optim.gradient_step import GradientStep
+from ppo.system.ranks import TEAM
 
 _OPTIONS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
 
 
-def descent_for(optimizer: Optimizer, max_grad_norm: float | None) -> Descent:
+def gradient_step_for(optimizer: Optimizer, max_grad_norm: float | None) -> GradientStep:
     groups = optimizer.param_groups
     parameters = [each for group in groups for each in group["params"]]
     flat = (
@@ -21,10 +21,10 @@ def descent_for(optimizer: Optimizer, max_grad_norm: float | None) -> Descent:
         and not any(group["amsgrad"] or group["maximize"] for group in groups)
         and {(p.dtype, p.device) for p in parameters} == {(torch.float32, parameters[0].device)}
     )
-    return (FlatAdam if flat else Descent)(optimizer, max_grad_norm)
+    return (FlatAdam if flat else GradientStep)(optimizer, max_grad_norm)
 
 
-class FlatAdam(Descent):
+class FlatAdam(GradientStep):
     """Takes the steps of a torch Adam, whose weights and state become views of flat vectors.
 
     Clipping and Adam are then a few operations for any number of layers, and torch's fused kernel

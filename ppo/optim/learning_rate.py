@@ -1,5 +1,6 @@
 """Learning-rate schedulers, in torch's form."""
 
+import math
 import warnings
 from typing import Any
 
@@ -7,8 +8,13 @@ import torch
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, LRScheduler
 
-from ppo.config.schedule import ScheduleConfig, ScheduleLike, as_mapping, parse_schedule
-from ppo.optim.scheduler import Scheduler
+from ppo.config.keys import Config
+from ppo.config.schedule_keys import ScheduleConfig, ScheduleLike, as_mapping, parse_schedule
+from ppo.errors import ConfigError
+from ppo.optim.scheduler import Scheduler, log_change
+
+_DEVICE_KEYS = {"fused", "capturable", "foreach"}  # of a parameter group
+_RATE_KEYS = {"lr", "initial_lr", "lr_scale"}
 
 
 class CustomLRScheduler(LRScheduler):
@@ -111,3 +117,85 @@ def schedules_by_group(
     policy = parse_schedule(schedule)
     value = policy if value_schedule is None else parse_schedule(value_schedule)
     return [value if group.get("name") == "value" else policy for group in optimizer.param_groups]
+
+
+class LearningRates:
+    """The rates of a run's optimizer, whichever kind of scheduler moves them."""
+
+    def __init__(self, config: Config, optimizer: Optimizer) -> None:
+        schedule, value_schedule = config.ppo.learning_rate, config.ppo.value_learning_rate
+        schedules = map(as_mapping, schedules_by_group(optimizer, schedule, value_schedule))
+        self._optimizer, self._config = optimizer, config
+        self._reported: dict[str, int] = {}  # the first group that follows each schedule
+        self._verbose: set[str] = set()
+        for index, each in enumerate(schedules):
+            group = optimizer.param_groups[index]
+            name = "value_learning_rate" if group.get("name") == "value" else "learning_rate"
+            self._reported.setdefault(name, index)
+            if each.verbose:
+                self._verbose.add(name)
+            # A subclass that gave a group its own rate keeps it; the schedule gives the shape.
+            rate = float(group["lr"])
+            if each.initial_value and not math.isclose(rate, each.initial_value, rel_tol=1e-6):
+                group.setdefault("lr_scale", rate / each.initial_value)
+        if value_schedule is not None and "value_learning_rate" not in self._reported:
+            message = 'has no effect: the optimizer has no parameter group with "name": "value"'
+            raise ConfigError(message, "ppo.value_learning_rate")
+        self.scheduler = get_lr_scheduler(optimizer, schedule, config.iterations, value_schedule)
+        self.values = self._read()
+
+    def _read(self) -> dict[str, float]:
+        groups = self._optimizer.param_groups
+        return {name: float(groups[index]["lr"]) for name, index in self._reported.items()}
+
+    def step(self, kl: float) -> None:
+        if self.scheduler is None:
+            return
+        if isinstance(self.scheduler, CustomLRScheduler):
+            self.scheduler.step(kl=kl)
+        else:
+            self.scheduler.step()
+        before, self.values = self.values, self._read()
+        for name in sorted(self._verbose):
+            log_change(name, self.scheduler.last_epoch, before[name], self.values[name])
+
+    def metrics(self) -> dict[str, float]:
+        return {f"schedule/{name}": value for name, value in self._read().items()}
+
+    def state_dict(self) -> dict[str, Any] | None:
+        return None if self.scheduler is None else self.scheduler.state_dict()
+
+    def load(self, optimizer: dict[str, Any], state: Any, before: Config, iteration: int) -> None:
+        """Restore the optimizer and its rates, which were saved under the config `before`."""
+        now, groups = self._config, self._optimizer.param_groups
+        same = _rate_schedules(now) == _rate_schedules(before)
+        kept = _DEVICE_KEYS if same else _DEVICE_KEYS | _RATE_KEYS
+        try:
+            merged = [
+                {k: v for k, v in saved.items() if k not in kept}
+                | {k: v for k, v in own.items() if k in kept}
+                for saved, own in zip(optimizer["param_groups"], groups, strict=True)
+            ]
+            self._optimizer.load_state_dict(optimizer | {"param_groups": merged})
+        except ValueError as error:
+            raise ConfigError(f"the saved optimizer does not fit this agent's: {error}") from None
+        if self.scheduler is not None:
+            if same:
+                self.scheduler.load_state_dict(state)
+            moved = now.iterations != before.iterations or self.scheduler.last_epoch != iteration
+            if moved or not same:
+                seek(self.scheduler, iteration)
+        self.values = self._read()
+
+    def scale(self, factor: float) -> None:
+        """Multiply the rates, now and at every later point of their schedules."""
+        for group in self._optimizer.param_groups:
+            group["lr"] *= factor
+            group["lr_scale"] = group.get("lr_scale", 1.0) * factor
+        if self.scheduler is not None:
+            self.scheduler.base_lrs = [rate * factor for rate in self.scheduler.base_lrs]
+        self.values = self._read()
+
+
+def _rate_schedules(config: Config) -> Any:
+    return config.ppo.model_dump(include={"learning_rate", "value_learning_rate"})

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ppo.config.schedule import ScheduleLike, as_mapping, is_trainable, parse_schedule
+from ppo.config.schedule_keys import ScheduleLike, as_mapping, is_trainable, parse_schedule
 from ppo.errors import ConfigError
 
 _DEFAULT_EXPONENTIAL_RATE = 0.9

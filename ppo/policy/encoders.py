@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 from ppo.arrays import Array
-from ppo.config.schema import Config, ConvLayer
+from ppo.config.keys import Config, ConvLayer
 from ppo.errors import ConfigError
 from ppo.policy.layers import build_layers, dense
 from ppo.spaces.images import image_size

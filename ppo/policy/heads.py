@@ -8,8 +8,8 @@ from gymnasium import spaces
 from torch import nn
 from torch.nn import functional
 
-from ppo.config.schedule import as_mapping, is_trainable
-from ppo.config.schema import PPOConfig
+from ppo.config.keys import PPOConfig
+from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.errors import ConfigError
 from ppo.policy import distributions
 from ppo.policy.layers import dense

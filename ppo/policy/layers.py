@@ -7,7 +7,7 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from ppo.config.schema import ConvLayer
+from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, did_you_mean
 from ppo.spaces.images import channels_first
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
+from ppo.config.keys import Config
 from ppo.config.loading import load_config
 from ppo.config.references import import_object, is_importable
-from ppo.config.schema import Config
 from ppo.config.section import validate
 from ppo.errors import ConfigError
 from ppo.policy.network import ActorCritic

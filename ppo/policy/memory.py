@@ -9,7 +9,7 @@ from torch import nn
 Tensor = torch.Tensor
 
 
-class Recall(NamedTuple):
+class RecurrentState(NamedTuple):
     """What a batch of states remembers.
 
     `stored` is [batch, size]: each sample's memory as it was when the sample was played, which is 0
@@ -51,7 +51,9 @@ class Memory(nn.Module):
         self.cell_size = width * (2 if kind == "lstm" else 1)
         self.size = len(inputs) * self.cell_size
 
-    def forward(self, features: Sequence[Tensor], recall: Recall) -> tuple[list[Tensor], Tensor]:
+    def forward(
+        self, features: Sequence[Tensor], recall: RecurrentState
+    ) -> tuple[list[Tensor], Tensor]:
         """Each cell's output, [batch, width], and the memory after each sequence's last step.
 
         Given the policy's features alone, the critic's part of the memory is left out.

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from ppo.arrays import Array, first
-from ppo.config.schema import ConvLayer
+from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, PPOError
 from ppo.policy.distributions import Distribution
 from ppo.policy.encoders import build_encoder
 from ppo.policy.heads import GaussianHead, action_head
 from ppo.policy.layers import build_layers, dense
-from ppo.policy.memory import Memory, Recall
+from ppo.policy.memory import Memory, RecurrentState
 from ppo.policy.spec import NetworkSpec
 
 _NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
@@ -72,13 +72,13 @@ class ActorCritic(nn.Module):
         """A module from [batch, *input_shape] to [batch, width]."""
         return build_layers(self.input_shape, layers, self.spec.config.network.activation)
 
-    def forward(self, states: Array, recall: Recall | None = None) -> Output:
+    def forward(self, states: Array, recall: RecurrentState | None = None) -> Output:
         features, memory = self._features(states, recall, critic=True)
         value = self.value_head(features[-1]).squeeze(-1)
         return Output(self.action_head(features[0]), value, features[0], memory=memory)
 
     def checked_output(
-        self, states: Array, masks: torch.Tensor | None = None, recall: Recall | None = None
+        self, states: Array, masks: torch.Tensor | None = None, recall: RecurrentState | None = None
     ) -> Output:
         """`forward`, with the masks applied here so that no subclass can leave them out."""
         output = self(states) if recall is None else self(states, recall)
@@ -105,7 +105,7 @@ class ActorCritic(nn.Module):
         critic: bool = False,
     ) -> tuple[Distribution, torch.Tensor | None]:
         """One step of the policy, and the memory after it. `critic` steps the critic's too."""
-        recall = None if memory is None else Recall(memory)
+        recall = None if memory is None else RecurrentState(memory)
         if self.has_own_forward:
             output = self.checked_output(states, masks, recall)
             return output.distribution, output.memory
@@ -170,7 +170,7 @@ class ActorCritic(nn.Module):
         return max(sum(counts), sum(each.numel() for each in self.parameters()))
 
     def _features(
-        self, states: Array, recall: Recall | None, critic: bool
+        self, states: Array, recall: RecurrentState | None, critic: bool
     ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
         """The policy's features, then the critic's if it has its own, and the new memory."""
         if self.in_bfloat16:  # the memory, the heads and the losses stay in float32

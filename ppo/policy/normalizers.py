@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ppo.arrays import ArrayDict
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
 
 _CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
 _EPSILON = 1e-8

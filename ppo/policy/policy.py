@@ -17,7 +17,7 @@ from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
 from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.kinds import is_normalizable
 from ppo.spaces.layout import Layout
-from ppo.spaces.masks import MaskFormat
+from ppo.spaces.mask_format import MaskFormat
 from ppo.spaces.part_preprocessors import Symbols, Tokens
 from ppo.spaces.vocabulary import Vocabulary
 

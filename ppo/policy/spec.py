@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.errors import ConfigError
 from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space
 from ppo.spaces.layout import is_below
-from ppo.spaces.masks import MASK_KEY
+from ppo.spaces.mask_format import MASK_KEY
 from ppo.spaces.preprocessors import Stacking, get_preprocessor
 
 

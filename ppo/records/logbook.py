@@ -6,18 +6,18 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.errors import ConfigError, NonFiniteError
 from ppo.records.atomic import writing
-from ppo.records.board import Board, Picture
 from ppo.records.checkpoints import (
     checkpoint_path,
     read_checkpoint,
     write_checkpoint,
     write_tensors,
 )
-from ppo.records.results import ResultsFile
 from ppo.records.run_folder import RunFolder, read_facts, write_json
+from ppo.records.sinks.results_csv import ResultsFile
+from ppo.records.sinks.tensorboard import Board, Picture
 
 
 class SilentLogbook:

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+from ppo.config.keys import Config
 from ppo.config.loading import config_text
-from ppo.config.schema import Config
 from ppo.errors import ConfigError, warn
 from ppo.records.atomic import write_atomically
 

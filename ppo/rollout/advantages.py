@@ -2,7 +2,7 @@
 
 import torch
 
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
 
 
 def generalized_advantages(

@@ -8,7 +8,7 @@ import torch
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.policy.memory import Recall
+from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
 
 
@@ -112,5 +112,5 @@ def _padded(steps: torch.Tensor) -> torch.Tensor:
     return torch.cat([steps, steps[-1:]]).flatten(0, 1)
 
 
-def _recall(memory: torch.Tensor | None, rows: slice | torch.Tensor) -> Recall | None:
-    return None if memory is None else Recall(memory[rows])
+def _recall(memory: torch.Tensor | None, rows: slice | torch.Tensor) -> RecurrentState | None:
+    return None if memory is None else RecurrentState(memory[rows])

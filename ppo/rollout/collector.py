@@ -10,21 +10,21 @@ import torch
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.engines.choice import EAGER, EngineChoice
 from ppo.envs.backend import LIVES_KEY, Backend, NotRestorable, Step
 from ppo.errors import PPOError, warn
 from ppo.policy.markov import push_frame
-from ppo.policy.memory import Recall
+from ppo.policy.memory import RecurrentState
 from ppo.policy.policy import Policy
 from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.allocation import allocate_rollout
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check, check_masks, check_step, is_finite, report_restarts
-from ppo.seeding import Stream, derive_seed
-from ppo.team import TEAM
+from ppo.system.ranks import TEAM
+from ppo.system.seeding import Stream, derive_seed
 
 
 class Collector:
@@ -102,17 +102,17 @@ class Collector:
             step = self._step(decision)
             rewards[t], truncated[t], steps[t] = step.rewards, step.truncated, self.env_steps
             terminated[t] = self._terminations(step)
-            if step.broken is not None:  # no transition: those episodes end a step earlier
-                valid[t] &= ~step.broken
-                self.scores.abandon(step.broken)
+            if step.crashed is not None:  # no transition: those episodes end a step earlier
+                valid[t] &= ~step.crashed
+                self.scores.abandon(step.crashed)
                 if previous is not None:
-                    truncated[t - 1] |= step.broken
-                    last_observations[t - 1] = previous.outcomes[
+                    truncated[t - 1] |= step.crashed
+                    last_observations[t - 1] = previous.next_observations[
                         terminated[t - 1] | truncated[t - 1]
                     ]
             self.scores.record(step, valid[t])
             if (ended := terminated[t] | step.truncated).any():
-                last_observations[t] = step.outcomes[ended]
+                last_observations[t] = step.next_observations[ended]
             previous = step
 
         rollout.timeline[-1] = self.actor.peek()
@@ -235,7 +235,7 @@ class Collector:
     def _explain(self, decision: Decision) -> dict[str, Any]:
         """What led to the current step, for the NaN report."""
         states, actions, _, memory = decision
-        recall = None if memory is None else Recall(memory)
+        recall = None if memory is None else RecurrentState(memory)
         output = self.actor.network.checked_output(states, self.actor.masks, recall)
         return {
             "state": states,
@@ -270,7 +270,7 @@ class Collector:
         if not self.config.env.terminal_on_life_loss:
             return step.terminated
         if LIVES_KEY not in step.info:
-            if step.broken is not None and step.broken.all():
+            if step.crashed is not None and step.crashed.all():
                 self._lives = 0 * self._lives
                 return step.terminated
             raise PPOError(f"env.terminal_on_life_loss needs info[{LIVES_KEY!r}] from the env.")

@@ -8,8 +8,8 @@ import torch
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.config.schema import PPOConfig
-from ppo.policy.memory import Recall
+from ppo.config.keys import PPOConfig
+from ppo.policy.memory import RecurrentState
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.sampling import prioritize
 
@@ -63,12 +63,12 @@ class Batch:
         return batch
 
     @property
-    def recall(self) -> Recall | None:
+    def recall(self) -> RecurrentState | None:
         """What the network remembers at these samples."""
         if self.memory is None or self.successors is None:
             return None
         shape = (-1, math.gcd(len(self.indices), self.sequence_length))
-        return Recall(
+        return RecurrentState(
             self.memory, self.successors.view(shape).roll(1, 1) == self.indices.view(shape)
         )
 

@@ -5,8 +5,8 @@ What is drawn is a sequence of an env's steps; without memory its length is 1.
 
 import torch
 
-from ppo.config.schema import PPOConfig
-from ppo.team import TEAM
+from ppo.config.keys import PPOConfig
+from ppo.system.ranks import TEAM
 
 # Added to each advantage's size, as a share of their mean. It bounds the importance weights.
 _PRIORITY_FLOOR = 0.01

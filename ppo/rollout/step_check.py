@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ppo.arrays import Array, ArrayDict, convert
-from ppo.config.schema import Config
+from ppo.config.keys import Config
 from ppo.diagnostics.nan_report import nan_error
 from ppo.envs.backend import Backend, Step
 from ppo.errors import PPOError, warn
@@ -26,11 +26,11 @@ def check_step(
     step: Step, steps: Array, during: str, context: Callable[[], dict[str, Any]] = dict
 ) -> None:
     """Raise NonFiniteError for a bad observation or reward. `context()` goes into the report."""
-    fresh = step.observations is step.outcomes or is_finite(step.observations)
-    if is_finite(step.outcomes) and is_finite(step.rewards) and fresh:
+    fresh = step.observations is step.next_observations or is_finite(step.observations)
+    if is_finite(step.next_observations) and is_finite(step.rewards) and fresh:
         return
     quantities = {
-        "observation": step.outcomes,
+        "observation": step.next_observations,
         "reward": step.rewards,
         "observation/after reset": step.observations,
     }

@@ -7,7 +7,7 @@ from torch.nn import functional
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.config.schema import EnvConfig
+from ppo.config.keys import EnvConfig
 from ppo.errors import ConfigError
 from ppo.spaces.kinds import Space, is_byte_image
 from ppo.spaces.layout import Layout

@@ -54,7 +54,7 @@ def test_the_rate_the_trace_and_the_entropy_bonus_follow_the_spaces(overrides, e
 
 
 def test_a_saved_run_gets_no_bonus_that_it_was_not_trained_with():
-    first = trained("ppo.entropy_coef=0  ppo.gae_lambda=0.95")
+    first = trained("ppo.entropy_coef=0 ppo.gae_lambda=0.95")
     again = PPO.resume(first.run_dir, ["ppo.total_steps=160"])
     again.close()
     assert (again.config.ppo.entropy_coef, again.config.ppo.gae_lambda) == (0, 0.95)

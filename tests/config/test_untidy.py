@@ -6,11 +6,12 @@ from pathlib import Path
 
 import pytest
 
-from ppo import PPO, Config, ConfigError, footprint, load_config
+from ppo import PPO, Config, ConfigError, load_config
 from ppo.__main__ import main
+from ppo.assembly import footprint
 from ppo.config.loading import config_text
 from ppo.config.scalars import parse_number
-from ppo.machine import usable_memory
+from ppo.system.machine import usable_memory
 from tests.harness import TINY, events, make_agent, python, trained
 from tests.toy_envs import Counter, Frames
 
@@ -179,7 +180,7 @@ def test_a_rollout_that_cannot_fit_is_refused_with_the_estimate(monkeypatch):
     )
     with pytest.raises(ConfigError, match=message):
         make_agent(
-            "ppo.rollout_steps=1000  env.markov_length=4", env=lambda: Frames(shape=(999, 999))
+            "ppo.rollout_steps=1000 env.markov_length=4", env=lambda: Frames(shape=(999, 999))
         )
     with pytest.raises(ConfigError, match="network: is too large"):
         make_agent("network.policy=[1e15]")

@@ -63,7 +63,7 @@ def test_a_nan_in_an_evaluation_env():
 @pytest.mark.parametrize("epochs", [1, 4])
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1"])
 def test_a_learning_rate_of_a_million(env_id, epochs):
-    options = f"env.id={env_id}  ppo.learning_rate=1e6  ppo.epochs={epochs}"
+    options = f"env.id={env_id} ppo.learning_rate=1e6 ppo.epochs={epochs}"
     agent = make_agent(options, cls=Remembering)
     message, report, data = fail(agent)
     assert agent.iteration == 0

@@ -11,10 +11,12 @@ import pytest
 import torch
 from torch import nn
 
-from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning, assembly
+from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
+from ppo.assembly import parts as assembly
 from ppo.engines import choice
 from ppo.engines.choice import choose_engine
 from ppo.engines.engine import LOWERINGS
+from tests.crashes import resumes_exactly
 from tests.harness import (
     EVERYTHING,
     ROOT,
@@ -25,7 +27,6 @@ from tests.harness import (
     trained,
     weights,
 )
-from tests.test_resume import resumes_exactly
 
 FAST = "run.engine=compiled"
 AUTO = "run.engine=auto"
@@ -59,21 +60,21 @@ def same_run(*overrides, engine=FAST, **arguments):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "ppo.minibatch_size=8  ppo.clip={initial_value: 0.01}  ppo.entropy_coef={initial_value: 1}",
-        "env.id=Pendulum-v1  env.markov_length=3  ppo.std={initial_value: 1}  ppo.value_clip=0.01",
-        "ppo.target_kl=1e-4  ppo.epochs=30  "
+        "ppo.minibatch_size=8 ppo.clip={initial_value: 0.01} ppo.entropy_coef={initial_value: 1}",
+        "env.id=Pendulum-v1 env.markov_length=3 ppo.std={initial_value: 1} ppo.value_clip=0.01",
+        "ppo.target_kl=1e-4 ppo.epochs=30 "
         "ppo.learning_rate={decay_type: adaptive, initial_value: 1e-3}",
-        "env.id=FrozenLake-v1  network.shared=true  ppo.value_learning_rate=1e-2",
-        "env.id=tests.toy_envs:Spot  network.policy=[{out_channels: 2, kernel_size: 9}]",
+        "env.id=FrozenLake-v1 network.shared=true ppo.value_learning_rate=1e-2",
+        "env.id=tests.toy_envs:Spot network.policy=[{out_channels: 2, kernel_size: 9}]",
         "run.precision=bfloat16",
         *EVERYTHING,
         *(
-            f"python_path=[{ROOT / 'examples'}]  agent={agent}"
+            f"python_path=[{ROOT / 'examples'}] agent={agent}"
             for agent in (
                 "kl_penalty:KLPenaltyPPO",
-                "auxiliary_loss:AuxiliaryPPO  options.prediction_coef={initial_value: 1}",
+                "auxiliary_loss:AuxiliaryPPO options.prediction_coef={initial_value: 1}",
                 "intrinsic_reward:CuriousPPO",
-                "null  env.id=tensor_env:Reach  env.kwargs={num_envs: 2, device: cpu}",
+                "null env.id=tensor_env:Reach env.kwargs={num_envs: 2, device: cpu}",
             )
         ),
     ],
@@ -102,7 +103,7 @@ def test_noise_and_state_kept_in_tensors_are_replayed_and_the_proof_leaves_no_tr
 def test_a_nan_is_reported_and_undone_alike():
     messages = []
     for engine in FAST, "run.engine=eager":
-        agent = make_agent("env.id=Pendulum-v1  ppo.learning_rate=1e6", engine)
+        agent = make_agent("env.id=Pendulum-v1 ppo.learning_rate=1e6", engine)
         before = weights(agent.network)
         with pytest.raises(NonFiniteError) as caught:
             agent.train()

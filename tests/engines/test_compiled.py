@@ -21,8 +21,8 @@ class Decaying(PPO):
 @needs_compiler
 def test_a_compiled_subclass_agrees_with_eager_through_schedules_and_kl_stops():
     options = (
-        "env.id=Pendulum-v1  env.markov_length=2  ppo.minibatch_size=16  ppo.epochs=12",
-        "ppo.clip={initial_value: 0.1}  ppo.entropy_coef={initial_value: 0.1}  ppo.target_kl=2e-3",
+        "env.id=Pendulum-v1 env.markov_length=2 ppo.minibatch_size=16 ppo.epochs=12",
+        "ppo.clip={initial_value: 0.1} ppo.entropy_coef={initial_value: 0.1} ppo.target_kl=2e-3",
         "ppo.learning_rate={initial_value: 3e-3}",
     )
     eager, fast = (
@@ -42,7 +42,7 @@ def test_a_compiled_subclass_agrees_with_eager_through_schedules_and_kl_stops():
 
 @needs_compiler
 def test_nested_spaces_text_masks_and_memory_compile():
-    options = EVERYTHING[1], "ppo.sequence_length=2  network.image_symbols=0  ppo.total_steps=64"
+    options = EVERYTHING[1], "ppo.sequence_length=2 network.image_symbols=0 ppo.total_steps=64"
     eager, fast = (trained(*options, f"run.engine={name}") for name in ("eager", "compiled"))
     torch.testing.assert_close(
         fast.policy.state_dict(), eager.policy.state_dict(), atol=1e-4, rtol=1e-4

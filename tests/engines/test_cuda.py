@@ -52,7 +52,7 @@ def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
 
 
 def test_a_graph_follows_schedules_and_the_kl_target_as_eager_does():
-    options = "env.id=Pendulum-v1  ppo.clip={initial_value: 0.2}  ppo.target_kl=1e-3  ppo.epochs=20"
+    options = "env.id=Pendulum-v1 ppo.clip={initial_value: 0.2} ppo.target_kl=1e-3 ppo.epochs=20"
     eager, graph = (trained(CUDA, options, f"run.engine={name}") for name in ENGINES)
     assert column(graph.run_dir, "update_epochs") == column(eager.run_dir, "update_epochs")
     torch.testing.assert_close(
@@ -62,7 +62,7 @@ def test_a_graph_follows_schedules_and_the_kl_target_as_eager_does():
 
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_diverged_update_is_undone(engine):
-    agent = make_agent(CUDA, f"env.id=Pendulum-v1  ppo.learning_rate=1e6  run.engine={engine}")
+    agent = make_agent(CUDA, f"env.id=Pendulum-v1 ppo.learning_rate=1e6 run.engine={engine}")
     before = weights(agent.network)
     with pytest.raises(NonFiniteError):
         agent.train()
@@ -71,7 +71,7 @@ def test_a_diverged_update_is_undone(engine):
 
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 def test_a_cnn_acts_and_learns_in_graphs(precision):
-    options = "env.num_envs=16  ppo.total_steps=4096  ppo.learning_rate=1e-3  ppo.epochs=4"
+    options = "env.num_envs=16 ppo.total_steps=4096 ppo.learning_rate=1e-3 ppo.epochs=4"
     settings = [CUDA, "run.engine=graph", f"run.precision={precision}", "eval.every=0"]
     agent = PPO(load_config(None, [*settings, *options.split(), "ppo.rollout_steps=8"]), env=Spot)
     assert agent.train().mean_return >= 0.9
@@ -86,8 +86,8 @@ def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
 
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
 def test_a_run_moves_between_devices_and_engines(devices):
-    first, second = (f"run.device={d}  run.engine={ENGINES[d == 'cuda']}" for d in devices)
-    run = trained(first, "env.id=Pendulum-v1  network.memory=gru").run_dir
+    first, second = (f"run.device={d} run.engine={ENGINES[d == 'cuda']}" for d in devices)
+    run = trained(first, "env.id=Pendulum-v1 network.memory=gru").run_dir
     with pytest.warns(PPOWarning, match=f"the device was {devices[0]}"):
         PPO.resume(run, [*second.split(), "ppo.total_steps=192"]).train()
     assert column(run, "step") == [*range(32, 193, 32)]
@@ -100,7 +100,7 @@ def test_a_simulator_on_the_gpu_learns():
 
 
 def test_added_modules_move_to_the_gpu():
-    agent = trained(CUDA, f"python_path=[{ROOT / 'examples'}]  agent=intrinsic_reward:CuriousPPO")
+    agent = trained(CUDA, f"python_path=[{ROOT / 'examples'}] agent=intrinsic_reward:CuriousPPO")
     assert all(each.is_cuda for each in agent.predictor.parameters())
 
 

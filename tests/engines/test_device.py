@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from ppo import PPO, Batch, ConfigError
-from ppo.engines import hardware
-from ppo.engines.hardware import choose_hardware
-from ppo.machine import usable_cpus
+from ppo.assembly import hardware
+from ppo.assembly.hardware import choose_hardware
+from ppo.system.machine import usable_cpus
 from tests.harness import EVERYTHING, ROOT, make_agent, tiny_config
 
 
@@ -47,15 +47,15 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
 @pytest.mark.parametrize(
     "overrides",
     [
-        "ppo.target_kl=0.01  ppo.value_clip=0.2  ppo.clip={initial_value: 0.2}",
-        "env.id=FrozenLake-v1  network.shared=true  ppo.value_learning_rate=1e-2",
-        "env.id=tests.toy_envs:Frames  env.kwargs.shape=[36,36]  env.markov_length=2",
-        "env.id=Pendulum-v1  ppo.std={initial_value: 1}  ppo.entropy_coef={initial_value: 1}",
-        "env.id=Pendulum-v1  "
+        "ppo.target_kl=0.01 ppo.value_clip=0.2 ppo.clip={initial_value: 0.2}",
+        "env.id=FrozenLake-v1 network.shared=true ppo.value_learning_rate=1e-2",
+        "env.id=tests.toy_envs:Frames env.kwargs.shape=[36,36] env.markov_length=2",
+        "env.id=Pendulum-v1 ppo.std={initial_value: 1} ppo.entropy_coef={initial_value: 1}",
+        "env.id=Pendulum-v1 "
         "ppo.std={decay_type: trainable, initial_value: 1, state_dependent: true}",
         *EVERYTHING,
         *(
-            f"python_path=[{ROOT / 'examples'}]  agent={agent}"
+            f"python_path=[{ROOT / 'examples'}] agent={agent}"
             for agent in (
                 "kl_penalty:KLPenaltyPPO",
                 "auxiliary_loss:AuxiliaryPPO",

@@ -1,6 +1,5 @@
 """One suite for every backend: the same episodes, ends, seeds and restarts."""
 
-import importlib.util
 from contextlib import closing
 
 import gymnasium as gym
@@ -9,12 +8,7 @@ import pytest
 
 from ppo import ConfigError, load_config
 from ppo.envs.opening import open_envs
-from tests.harness import column, make_agent, read_json, tiny_config, trained
-
-
-def needs(module):
-    return pytest.mark.skipif(not importlib.util.find_spec(module), reason=f"needs {module}")
-
+from tests.harness import column, make_agent, needs, read_json, tiny_config, trained
 
 BACKENDS = ["sync", "process", "native", pytest.param("envpool", marks=needs("envpool"))]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -22,7 +16,7 @@ RIGHT = np.ones(3, np.int64)
 
 
 def cartpoles(backend, limit):
-    config = tiny_config(f"env.backend={backend}  env.kwargs.max_episode_steps={limit}")
+    config = tiny_config(f"env.backend={backend} env.kwargs.max_episode_steps={limit}")
     return closing(open_envs(config, 3))
 
 
@@ -45,16 +39,17 @@ def test_every_step_is_a_true_transition_and_ends_are_told_apart(backend):
             ages += 1
             for env in range(3):
                 outcome, terminated = by_physics(observations[env], 1)
-                np.testing.assert_allclose(step.outcomes[env], outcome, atol=1e-5)
+                np.testing.assert_allclose(step.next_observations[env], outcome, atol=1e-5)
                 assert (step.terminated[env], step.truncated[env]) == (terminated, ages[env] == 9)
                 ends.add((terminated, ages[env] == 9))
             assert step.rewards.tolist() == [1, 1, 1]
             assert step.started.tolist() == step.ended.tolist()
             assert (np.abs(step.observations[step.ended]) <= 0.05).all()
-            assert (step.observations == step.outcomes)[~step.ended].all()
+            assert (step.observations == step.next_observations)[~step.ended].all()
             ages[step.ended], observations = 0, step.observations
             kept += [
-                (array, array.copy()) for array in (step.outcomes, observations, step.truncated)
+                (array, array.copy())
+                for array in (step.next_observations, observations, step.truncated)
             ]
     assert len(ends) == 4
     assert all((array == copy).all() for array, copy in kept)
@@ -71,14 +66,14 @@ def test_seeds_and_restarting_one_env(backend):
         assert (np.abs(before[1]) <= 0.05).all()
         steps = [envs.step(RIGHT) for _ in range(4)]
         np.testing.assert_allclose(
-            steps[0].outcomes, [by_physics(o, 1)[0] for o in before], atol=1e-5
+            steps[0].next_observations, [by_physics(o, 1)[0] for o in before], atol=1e-5
         )
         assert [step.truncated.tolist() for step in steps[2:]] == [[1, 0, 1], [0, 1, 0]]
 
 
 @every_backend
 def test_training_counts_every_step_once(backend):
-    agent = trained(f"env.backend={backend}  env.kwargs.max_episode_steps=4")
+    agent = trained(f"env.backend={backend} env.kwargs.max_episode_steps=4")
     assert column(agent.run_dir, "step") == [32, 64, 96, 128]
     assert column(agent.run_dir, "train_return") == column(agent.run_dir, "train_length") == [4] * 4
     assert read_json(agent.run_dir)["backend"] == {"name": backend, "reason": "set by env.backend"}
@@ -99,18 +94,18 @@ def test_atari_has_standard_frames_true_scores_and_whole_games(backend):
     assert {step.info["lives"][0] for step in steps} >= {3, 2, 1}
     assert 500 < len(steps) < 1000  # standing and firing lasts about 2,900 frames
     assert steps[-1].terminated[0]
-    assert (steps[-1].outcomes[0] != steps[-1].observations[0]).any()
+    assert (steps[-1].next_observations[0] != steps[-1].observations[0]).any()
 
 
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("env.backend=native  env.id=Pendulum-v1", "env.backend: cannot be native: the env has no"),
-        ("env.backend=native  env.action_repeat=2", "takes no env.wrappers or env.action_repeat"),
-        ("env.backend=envpool  env.wrappers=[FlattenObservation]", "takes no env.wrappers"),
+        ("env.backend=native env.id=Pendulum-v1", "env.backend: cannot be native: the env has no"),
+        ("env.backend=native env.action_repeat=2", "takes no env.wrappers or env.action_repeat"),
+        ("env.backend=envpool env.wrappers=[FlattenObservation]", "takes no env.wrappers"),
         ("env.atari=true", "env.atari: needs an Atari env.id"),
         pytest.param(
-            "env.backend=envpool  env.kwargs.sutton_barto_reward=true",
+            "env.backend=envpool env.kwargs.sutton_barto_reward=true",
             "env.kwargs.sutton_barto_reward: envpool does not take",
             marks=needs("envpool"),
         ),

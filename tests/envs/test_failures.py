@@ -14,8 +14,8 @@ from ppo import PPO, ConfigError, EnvError, NonFiniteError, PPOError, PPOWarning
 from tests.harness import checkpoint, column, make_agent, read_json, trained
 from tests.toy_envs import Counter
 
-PROCESS = "env.backend=process  env.workers=2  env.num_envs=4"
-RAW = "ppo.normalize_observations=false  ppo.normalize_rewards=false"
+PROCESS = "env.backend=process env.workers=2 env.num_envs=4"
+RAW = "ppo.normalize_observations=false ppo.normalize_rewards=false"
 
 
 class Flaky(Counter):
@@ -67,14 +67,14 @@ def flaky(*overrides, fault="raise", at=3, env=1, fuses=1):
         (PROCESS, "die", "Env 1 ended its worker, with exit code 7"),
         (PROCESS, "segfault", r"Env 1 ended its worker, with exit code -9 \(Killed\)"),
         (
-            f"{PROCESS}  env.step_timeout=1",
+            f"{PROCESS} env.step_timeout=1",
             "hang",
             r"Env 1 did not answer within env\.step_timeout",
         ),
     ],
 )
 def test_a_failure_is_reported_with_its_env_after_a_checkpoint(backend, fault, message):
-    agent = flaky(backend, "ppo.total_steps=256  run.dir=run", fault=fault, at=40)
+    agent = flaky(backend, "ppo.total_steps=256 run.dir=run", fault=fault, at=40)
     with pytest.raises(EnvError, match=message) as caught:
         agent.train()
     assert (caught.value.env, multiprocessing.active_children()) == (1, [])
@@ -91,11 +91,11 @@ def test_a_failure_is_reported_with_its_env_after_a_checkpoint(backend, fault, m
         ("env.num_envs=4", "raise", [1]),
         (PROCESS, "raise", [1]),
         (PROCESS, "die", [0, 1]),
-        (f"{PROCESS}  env.step_timeout=1", "hang", [0, 1]),
+        (f"{PROCESS} env.step_timeout=1", "hang", [0, 1]),
     ],
 )
 def test_a_restart_drops_the_broken_transition_and_cuts_the_trace(backend, fault, hit):
-    options = "env.max_restarts=1  network.policy=[]  ppo.gamma=0.5  ppo.gae_lambda=1"
+    options = "env.max_restarts=1 network.policy=[] ppo.gamma=0.5 ppo.gae_lambda=1"
     with closing(flaky(backend, RAW, options, fault=fault)) as agent:
         agent.network.value_head.weight.data.fill_(8)  # the value is 8 x the observation
         with pytest.warns(PPOWarning, match=r"(?s)Env 1 .*restart 1 of 1"):
@@ -111,7 +111,7 @@ def test_a_restart_drops_the_broken_transition_and_cuts_the_trace(backend, fault
 
 @pytest.mark.parametrize(("backend", "fault"), [("", "raise"), (PROCESS, "die")])
 def test_restarts_are_counted_logged_and_bounded_and_cover_resets(backend, fault):
-    one = "env.workers=1  env.max_restarts=2"
+    one = "env.workers=1 env.max_restarts=2"
     agent = flaky(backend, one, fault=fault, at=-2, env=None, fuses=2)
     with pytest.warns(PPOWarning, match="has been replaced"):
         agent.train()
@@ -133,7 +133,7 @@ def test_auto_takes_workers_for_restarts_and_other_backends_say_that_they_cannot
     with closing(make_agent("env.max_restarts=1")) as agent:
         assert agent.collector.envs.name == "process"
     with pytest.raises(ConfigError, match="cannot replace one env"):
-        make_agent("env.max_restarts=1  env.backend=native")
+        make_agent("env.max_restarts=1 env.backend=native")
     with pytest.raises(ConfigError, match=r"env\.max_restarts: cannot be applied"):
         make_agent("env.max_restarts=1", env=gym.make_vec("CartPole-v1", 2))
     with pytest.warns(PPOWarning, match=r"env\.step_timeout has no effect"):
@@ -186,9 +186,9 @@ def test_floats_where_the_space_says_bytes():
     "rate", ["1e6", "{initial_value: 1e6}", "{initial_value: 1e6, min_value: 0}"]
 )
 def test_a_non_finite_update_is_rolled_back_to_a_lower_rate_a_bounded_number_of_times(rate):
-    options = f"env.id=Pendulum-v1  ppo.learning_rate={rate}  ppo.rollback_factor=1e-3"
+    options = f"env.id=Pendulum-v1 ppo.learning_rate={rate} ppo.rollback_factor=1e-3"
     with pytest.warns(PPOWarning, match="undone, and repeated at 0.001 times") as caught:
-        agent = trained(options, "ppo.max_rollbacks=5  run.dir=run")
+        agent = trained(options, "ppo.max_rollbacks=5 run.dir=run")
     count = sum(column("run", "diagnostics_rollbacks"))
     assert count == len(caught) >= 2
     assert all(each.isfinite().all() for each in agent.policy.parameters())

@@ -7,12 +7,11 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 
 from ppo import ConfigError, PPOError, PPOWarning, load_policy
 from ppo.policy.distributions import Categorical
-from tests.envs.test_backends import needs
-from tests.harness import Recording, column, make_agent, trained
+from tests.harness import Recording, column, make_agent, needs, trained
 from tests.mixed_envs import Masked, Sampler, play
 
 every_source = pytest.mark.parametrize("source", ["info", "observation", "method"])
-PROCESS = "env.backend=process  env.workers=2"
+PROCESS = "env.backend=process env.workers=2"
 
 
 @every_source
@@ -41,7 +40,7 @@ def test_a_method_in_gymnasiums_workers():
 
 
 def test_the_best_legal_action_is_learned():
-    options = "env.num_envs=16  ppo.total_steps=6000  ppo.learning_rate=1e-2  eval.episodes=30"
+    options = "env.num_envs=16 ppo.total_steps=6000 ppo.learning_rate=1e-2 eval.episodes=30"
     assert make_agent(options, env=lambda: Masked(n=4)).train().mean_return == 3
 
 
@@ -81,12 +80,12 @@ def test_random_actions_repeats_restarts_and_the_trial_for_workers_are_legal_too
         def observe(self):
             return np.float32([0]), super().observe()[1]
 
-    options = "env.stuck={patience: 1, action: truncate}  eval.random_when_stuck=true"
+    options = "env.stuck={patience: 1, action: truncate} eval.random_when_stuck=true"
     assert make_agent(options, env=Still).train().random_actions == 4
     assert (
-        1 < make_agent("env.action_repeat=3  eval.episodes=20", env=Masked).train().mean_length < 3
+        1 < make_agent("env.action_repeat=3 eval.episodes=20", env=Masked).train().mean_length < 3
     )
-    agent = make_agent("env.id=tests.mixed_envs:Masked  ppo.total_steps=1e5  env.workers=2")
+    agent = make_agent("env.id=tests.mixed_envs:Masked ppo.total_steps=1e5 env.workers=2")
     assert "a step takes" in agent.collector.envs.reason
 
 
@@ -135,4 +134,4 @@ def test_a_mask_is_never_dropped_in_silence():
 def test_envpool_would_lose_taxis_masks():
     (name,) = [each for each in gym.registry if each.startswith("Taxi-")]
     with pytest.raises(ConfigError, match=r"env\.backend: envpool has neither"):
-        make_agent(f"env.id={name}  env.backend=envpool")
+        make_agent(f"env.id={name} env.backend=envpool")

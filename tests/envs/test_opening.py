@@ -14,7 +14,7 @@ def test_kwargs_and_wrappers():
     wrappers = (
         "env.wrappers=[{id: TimeLimit, kwargs: {max_episode_steps: 2^2}}, FlattenObservation]"
     )
-    agent = make_agent("env.id=tests.toy_envs:Counter  env.kwargs={length: 9, reward: 2}", wrappers)
+    agent = make_agent("env.id=tests.toy_envs:Counter env.kwargs={length: 9, reward: 2}", wrappers)
     assert agent.evaluate().mean_return == 8
 
 
@@ -110,7 +110,7 @@ class Noisy(Counter):
         ctypes.CDLL(None).puts(b"noise: c")
         return super().observe()
 
-trained("run.verbose=true  env.quiet=true", env=Noisy)
+trained("run.verbose=true env.quiet=true", env=Noisy)
 print("DIVIDER", flush=True), print("DIVIDER", file=sys.stderr, flush=True)
 trained(env=Noisy)
 """

@@ -8,22 +8,23 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import ConfigError, machine
+from ppo import ConfigError
+from ppo.system import machine
 from tests.harness import make_agent, python, same_weights, trained
 from tests.toy_envs import Counter, Reporting
 
-PROCESS = "env.backend=process  env.workers=2  env.num_envs=3"
+PROCESS = "env.backend=process env.workers=2 env.num_envs=3"
 
 
 def test_workers_give_the_run_that_sync_gives_and_are_gone_after_it():
-    options = "env.id=Pendulum-v1  env.kwargs.max_episode_steps=7  env.action_repeat=2"
+    options = "env.id=Pendulum-v1 env.kwargs.max_episode_steps=7 env.action_repeat=2"
     in_workers, here = trained(PROCESS, options), trained(PROCESS, options, "env.backend=sync")
     assert same_weights(in_workers.policy.state_dict(), here.policy.state_dict())
     assert multiprocessing.active_children() == []
 
 
 def test_a_lambda_an_env_that_reuses_its_array_and_info_keys():
-    options = "env.info_keys=[t]  ppo.normalize_observations=false"
+    options = "env.info_keys=[t] ppo.normalize_observations=false"
     agent = make_agent(PROCESS, options, env=lambda: Reporting(length=4, in_place=True))
     with closing(agent):
         assert agent.collect().next_states[:5, 2].flatten().tolist() == [1, 2, 3, 4, 1]
@@ -49,7 +50,7 @@ class Mine(Counter):
 
 gym.register("Mine-v0", lambda: Mine())
 for env in None, lambda: gym.make("Mine-v0"):
-    print(make_agent("{PROCESS}  env.id=Mine-v0  env.quiet=true", env=env).train().mean_return)
+    print(make_agent("{PROCESS} env.id=Mine-v0 env.quiet=true", env=env).train().mean_return)
 """)
     done = python("script.py")
     assert (done.stdout.splitlines(), done.stderr) == (["the script runs", "6.0", "6.0"], "")
@@ -88,10 +89,10 @@ class Slow(Counter):
     ("overrides", "env", "name", "why"),
     [
         ("", None, "native", "the env's own vector implementation"),
-        ("env.action_repeat=2  ppo.total_steps=100", None, "sync", "too short"),
+        ("env.action_repeat=2 ppo.total_steps=100", None, "sync", "too short"),
         (f"env.id={__name__}:Slow", None, "process", "enough for 2 workers"),
-        (f"env.id={__name__}:Slow  env.kwargs.global_noise=true", None, "sync", "global random"),
-        (f"env.id={__name__}:Slow  env.num_envs=1", None, "sync", "nothing to run in parallel"),
+        (f"env.id={__name__}:Slow env.kwargs.global_noise=true", None, "sync", "global random"),
+        (f"env.id={__name__}:Slow env.num_envs=1", None, "sync", "nothing to run in parallel"),
         ("", Slow, "sync", "may share state with your script"),
         ("env.id=tests.toy_envs:Counter", None, "sync", "too little to repay workers"),
         ("", lambda: gym.make_vec("CartPole-v1", 2), "vector", "the given CartPoleVectorEnv"),

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 
 from ppo import PPO, ConfigError, PPOWarning, load_config
-from ppo.envs import tasks
-from ppo.envs.labels import read_labels
+from ppo.envs.tasks import tasks
+from ppo.envs.tasks.labels import read_labels
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.toy_envs import Counter
 
 TARGETS = np.arange(12) % 3
 X = np.float32([[row, 100 * target] for row, target in enumerate(TARGETS)])
-NPY = "env.tasks.embeddings=x.npy  env.tasks.labels=labels.csv"
+NPY = "env.tasks.embeddings=x.npy env.tasks.labels=labels.csv"
 
 
 class Told(Counter):
@@ -43,11 +43,11 @@ def rows_of(*overrides, **options):
 
 @pytest.mark.parametrize("large", [False, True])
 @pytest.mark.parametrize(
-    "file", ["x.npy", "whole.npz", "packed.npz", "each.npz", "raw.bin  env.tasks.width=2"]
+    "file", ["x.npy", "whole.npz", "packed.npz", "each.npz", "raw.bin env.tasks.width=2"]
 )
 def test_env_i_gets_the_rows_of_target_seed_plus_i(file, large, monkeypatch):
     monkeypatch.setattr(tasks, "LARGE", 0 if large else 10**6)
-    for index, env in enumerate(envs_of(f"env.tasks.embeddings={file}  run.seed=5")):
+    for index, env in enumerate(envs_of(f"env.tasks.embeddings={file} run.seed=5")):
         own = (5 + index) % 3 == TARGETS
         assert (env.prompts.dtype, env.prompts.shape) == (np.float32, (4, 2))
         assert (np.asarray(env.prompts) == X[own]).all()
@@ -60,7 +60,7 @@ def test_env_i_gets_the_rows_of_target_seed_plus_i(file, large, monkeypatch):
 @pytest.mark.parametrize("name", ["x.npy", "whole.npz", "raw.bin"])
 def test_a_large_file_is_mapped_and_never_copied(name, monkeypatch):
     monkeypatch.setattr(tasks, "LARGE", 0)
-    env = envs_of(f"env.tasks.embeddings={name}  env.tasks.width=2")[0]
+    env = envs_of(f"env.tasks.embeddings={name} env.tasks.width=2")[0]
     prompts = copy.deepcopy(env.prompts)
     content = Path(name).read_bytes().replace(np.float32(9).tobytes(), np.float32(-1).tobytes())
     with open(name, "r+b") as file:
@@ -79,12 +79,12 @@ def test_held_out_rows_serve_evaluation_alone_and_evenly():
     testing = rows_of("env.tasks.held_out=0.25", evaluating=True)
     assert [len(rows) for rows in training + testing] == [3] * 3 + [1] * 6
     assert sorted(np.concatenate(training + testing[:3])) == list(range(12))
-    assert rows_of("env.tasks.held_out=0.25  run.seed=3", evaluating=True) == testing
+    assert rows_of("env.tasks.held_out=0.25 run.seed=3", evaluating=True) == testing
 
 
 def test_workers_get_their_own_targets():
-    options = f"{NPY}  env.num_envs=3  env.id={__name__}:Told"
-    here, in_workers = trained(options), trained(options, "env.backend=process  env.workers=2")
+    options = f"{NPY} env.num_envs=3 env.id={__name__}:Told"
+    here, in_workers = trained(options), trained(options, "env.backend=process env.workers=2")
     assert same_weights(here.policy.state_dict(), in_workers.policy.state_dict())
 
 

@@ -35,7 +35,7 @@ def test_tensors_give_the_run_that_arrays_give(mode):
         makers = [partial(Reporting, length=length, box=(-1, 1)) for length in (3, 5)]
         return SyncVectorEnv(makers, autoreset_mode=mode)
 
-    options = "env.markov_length=2  env.info_keys=[t]  eval.every=64"
+    options = "env.markov_length=2 env.info_keys=[t] eval.every=64"
     arrays, tensors = trained(options, env=envs()), trained(options, env=OnTensors(envs()))
     assert same_weights(arrays.policy.state_dict(), tensors.policy.state_dict())
     for name in "train_return", "eval_return", "info_t":

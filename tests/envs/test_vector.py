@@ -31,7 +31,7 @@ class Spy(PPO):
 def test_no_reset_step_reaches_a_loss_a_normaliser_or_the_step_count(mode, vector):
     envs = vector([Reporting] * 2, autoreset_mode=mode)
     agent = make_agent(
-        "ppo.total_steps=96  ppo.rollout_steps=12",
+        "ppo.total_steps=96 ppo.rollout_steps=12",
         "env.info_keys=[t]",
         cls=Spy,
         env=envs,
@@ -56,7 +56,7 @@ def test_no_reset_step_reaches_a_loss_a_normaliser_or_the_step_count(mode, vecto
 @pytest.mark.parametrize("mode", MODES)
 def test_every_mode_gives_the_transitions_of_plain_envs(mode):
     def transitions(env):
-        options = "env.markov_length=2  ppo.normalize_observations=false"
+        options = "env.markov_length=2 ppo.normalize_observations=false"
         rollout = make_agent(options, env=env).collect()
         parts = rollout.states, rollout.next_states, rollout.rewards, rollout.truncated
         return [part[:, 0][rollout.valid[:, 0]][:9].tolist() for part in parts]
@@ -89,7 +89,7 @@ def test_evaluations_that_borrow_the_vector_env_spoil_no_training_episode(mode):
 
 
 def test_rollouts_of_one_step_survive_a_reset_step():
-    agent = trained("ppo.rollout_steps=1  ppo.total_steps=6", env=SyncVectorEnv([Counter]))
+    agent = trained("ppo.rollout_steps=1 ppo.total_steps=6", env=SyncVectorEnv([Counter]))
     assert column(agent.run_dir, "step") == [1, 2, 3, 3, 4, 5, 6]
 
 

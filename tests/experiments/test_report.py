@@ -9,8 +9,7 @@ from PIL import Image
 from ppo.__main__ import main
 from ppo.experiments.groups import find_groups
 from ppo.experiments.statistics import bootstrap_interval
-from tests.envs.test_backends import needs
-from tests.harness import TINY, checkpoint, read_json, same_weights, trained
+from tests.harness import TINY, checkpoint, needs, read_json, same_weights, trained
 from tests.toy_envs import Counter
 
 

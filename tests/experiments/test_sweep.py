@@ -11,7 +11,7 @@ from ppo import PPO, load_config
 from ppo.__main__ import main
 from ppo.experiments.sweep_file import load_sweep
 from tests.harness import ROOT, TINY, read_json
-from tests.test_kills import Hanging, group, wait_for
+from tests.processes import Hanging, group, wait_for
 
 optuna = pytest.importorskip("optuna")
 
@@ -32,8 +32,8 @@ def write_sweep(space, extra=""):
         "env.id": f"{__name__}:Paid",
         "eval.every": 32,
     }
-    lines = "".join(f"  {key}: {value}\n" for key, value in overrides.items())
-    Path("s.yaml").write_text(f"overrides:\n{lines}space:\n  {space}\n{extra}")
+    lines = "".join(f" {key}: {value}\n" for key, value in overrides.items())
+    Path("s.yaml").write_text(f"overrides:\n{lines}space:\n {space}\n{extra}")
 
 
 def study(url="sqlite:///runs/s/sweep.db"):

@@ -11,14 +11,13 @@ from gymnasium.envs.registration import load_env_creator
 from ppo import PPO, ActorCritic, load_policy
 from ppo.__main__ import main
 from ppo.exporting.standalone import StandalonePolicy
-from tests.envs.test_backends import needs
-from tests.harness import ROOT, python, trained
+from tests.harness import ROOT, needs, python, trained
 from tests.mixed_envs import Masked, Sampler
 from tests.random_spaces import leaves
 
 CLASSIC = "gymnasium.envs.classic_control"
 CONV = "network.policy=[{out_channels: 4, kernel_size: 4, stride: 2}, 8]"
-BRIEF = "ppo.learning_rate=0.03  eval.max_episode_steps=300"
+BRIEF = "ppo.learning_rate=0.03 eval.max_episode_steps=300"
 
 
 def played(policy, env, seed):
@@ -38,12 +37,12 @@ def played(policy, env, seed):
     ("env", "options"),
     [
         (f"{CLASSIC}:CartPoleEnv", ""),
-        (f"{CLASSIC}:PendulumEnv", "env.markov_length=3  ppo.distribution=squashed"),
+        (f"{CLASSIC}:PendulumEnv", "env.markov_length=3 ppo.distribution=squashed"),
         (
             "tests.toy_envs:Spot",
-            f"{CONV}  env.grayscale=true  env.resize=[12,14]  env.markov_length=2",
+            f"{CONV} env.grayscale=true env.resize=[12,14] env.markov_length=2",
         ),
-        ("tests.mixed_envs:Errand", "network.memory=lstm  network.policy_keys=[order, view.lamps]"),
+        ("tests.mixed_envs:Errand", "network.memory=lstm network.policy_keys=[order, view.lamps]"),
     ],
     ids=["discrete", "continuous", "image", "masked recurrent"],
 )
@@ -82,9 +81,7 @@ EVERY_ACTION = spaces.Tuple(
 
 @pytest.mark.parametrize("kind", [pytest.param("onnx", marks=needs("onnxruntime")), "pt2"])
 def test_every_kind_of_space_passes_the_commands_own_check(kind, capsys):
-    options = (
-        "env.markov_length=2  network.memory=gru  ppo.distribution=beta  network.image_symbols=3"
-    )
+    options = "env.markov_length=2 network.memory=gru ppo.distribution=beta network.image_symbols=3"
     agent = trained(
         BRIEF,
         options,
@@ -122,7 +119,7 @@ class BranchingPPO(PPO):
 
 def test_a_custom_network_is_exported_or_refused_with_the_cause(capsys):
     run = trained(
-        f"python_path=[{ROOT / 'examples'}]  agent=auxiliary_loss:AuxiliaryPPO  network.memory=gru"
+        f"python_path=[{ROOT / 'examples'}] agent=auxiliary_loss:AuxiliaryPPO network.memory=gru"
     ).run_dir
     assert main(["export", str(run), "-o", "good.pt2"]) == 0
     assert main(["export", str(trained(cls=BranchingPPO).run_dir), "-o", "bad.pt2"]) == 1

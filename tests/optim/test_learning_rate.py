@@ -4,7 +4,7 @@ from torch import nn
 from torch.optim.lr_scheduler import ExponentialLR, LambdaLR
 
 from ppo import CustomLRScheduler, get_lr_scheduler, get_optimizer
-from tests.optim.test_scheduler import TABLE
+from tests.optim.schedule_table import TABLE
 
 
 def two_groups():

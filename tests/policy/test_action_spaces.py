@@ -29,9 +29,9 @@ def test_any_spaces_train_and_every_action_is_a_member_also_when_loaded(seed):
     def make():
         return Sampler(random_space(100 + seed, text=True), random_space(seed))
 
-    style = ["ppo.std=30", "ppo.distribution=squashed  ppo.sde_steps=2", "ppo.distribution=beta"]
-    options = f"ppo.total_steps=64  ppo.entropy_coef=0.1  env.markov_length={1 + seed % 2}"
-    text = "network.tokens=characters  network.max_tokens=6  network.vocabulary=[a, B]"
+    style = ["ppo.std=30", "ppo.distribution=squashed ppo.sde_steps=2", "ppo.distribution=beta"]
+    options = f"ppo.total_steps=64 ppo.entropy_coef=0.1 env.markov_length={1 + seed % 2}"
+    text = "network.tokens=characters network.max_tokens=6 network.vocabulary=[a, B]"
     agent = trained(options, text, style[seed % 3], env=make)
     assert np.isfinite(column(agent.run_dir, "loss_total")).all()
     policy, env = load_policy(agent.run_dir), make()
@@ -62,7 +62,7 @@ def test_multidiscrete_and_binary_match_torch():
 
 
 def test_squashed_and_beta_densities_match_torch():
-    ours = distribution(BOX, f"{STD}  ppo.distribution=squashed")
+    ours = distribution(BOX, f"{STD} ppo.distribution=squashed")
     normal, raw = reference.Normal(ours.mean, ours.std), ours.sample()
     theirs = reference.TransformedDistribution(normal, reference.TanhTransform())
     assert ours.log_prob(raw).allclose(theirs.log_prob(raw.tanh()).sum(1), atol=1e-3)
@@ -78,13 +78,13 @@ def test_squashed_and_beta_densities_match_torch():
 @pytest.mark.parametrize("style", ["gaussian", "squashed", "beta"])
 def test_the_entropy_of_a_mixed_action_is_the_mean_surprise_of_its_samples(style):
     parts = [BOX, spaces.Discrete(3), spaces.MultiDiscrete([2, 5]), spaces.MultiBinary(2)]
-    ours = distribution(spaces.Tuple(parts), f"{STD}  ppo.distribution={style}", batch=100_000)
+    ours = distribution(spaces.Tuple(parts), f"{STD} ppo.distribution={style}", batch=100_000)
     surprise = -ours.log_prob(ours.sample()).view(-1, 5).mean(0)
     assert surprise.allclose(ours.entropy()[:5], atol=0.04)
 
 
 def test_state_dependent_noise_has_the_density_that_is_learned_from():
-    ours = distribution(BOX, f"{STD}  ppo.sde_steps=4", batch=50_000)
+    ours = distribution(BOX, f"{STD} ppo.sde_steps=4", batch=50_000)
     noise = (ours.explore(torch.randn(50_000, 5, 2)) - ours.mean).view(-1, 5, 2)
     assert noise.std(0).allclose(ours.std[:5], rtol=0.03)
     assert not ours.std[0].allclose(ours.std[1], rtol=0.01)
@@ -92,7 +92,7 @@ def test_state_dependent_noise_has_the_density_that_is_learned_from():
 
 def test_state_dependent_noise_lasts_its_steps_and_ends_with_the_episode():
     make = Recording(lambda: Counter(length=6, slope=0, box=(-9, 9)))
-    actions = make_agent("ppo.sde_steps=4  ppo.std=0.5", env=make).collect().actions[:12, :, 0]
+    actions = make_agent("ppo.sde_steps=4 ppo.std=0.5", env=make).collect().actions[:12, :, 0]
     changes = (actions[1:] != actions[:-1]).all(1).nonzero().flatten() + 1
     assert changes.tolist() == [4, 6, 10]
     assert (actions[:, 0] != actions[:, 1]).all()
@@ -102,7 +102,7 @@ def test_state_dependent_noise_lasts_its_steps_and_ends_with_the_episode():
     "style", ["ppo.distribution=squashed", "ppo.distribution=beta", "ppo.sde_steps=4"]
 )
 def test_each_kind_of_noise_learns_to_aim(style):
-    options = "env.num_envs=16  ppo.total_steps=8000  ppo.epochs=8  eval.episodes=100"
+    options = "env.num_envs=16 ppo.total_steps=8000 ppo.epochs=8 eval.episodes=100"
     decaying = "ppo.learning_rate={initial_value: 1e-2}"
     assert make_agent(options, decaying, style, env=Aiming).train().mean_return > -0.3
 
@@ -113,7 +113,7 @@ def test_settings_that_cannot_work():
     ):
         make_agent("ppo.distribution=beta", env=lambda: Counter(box=(0, np.inf)))
     with pytest.raises(ConfigError, match=r"ppo\.sde_steps: needs ppo\.distribution"):
-        make_agent("ppo.distribution=beta  ppo.sde_steps=2")
+        make_agent("ppo.distribution=beta ppo.sde_steps=2")
     with pytest.warns(PPOWarning, match=r"ppo\.sde_steps has no effect"):
         make_agent("ppo.sde_steps=2")
     with pytest.raises(ConfigError, match=r"Text actions \(at 'say'\) are not supported"):

@@ -24,14 +24,14 @@ from ppo import (
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.mixed_envs import Errand, Sampler, play
 
-ERRAND = "env.id=tests.mixed_envs:Errand  network.memory=gru  network.memory_size=32"
+ERRAND = "env.id=tests.mixed_envs:Errand network.memory=gru network.memory_size=32"
 VECTOR = spaces.Box(-1, 1, (2,))
 
 
 def test_one_agent_learns_with_a_dict_text_masks_and_memory_at_once():
-    options = "env.num_envs=16  ppo.total_steps=16000  ppo.minibatch_size=64  ppo.epochs=4"
-    learning = "ppo.learning_rate=3e-3  network.policy=[32]  network.shared=true  eval.episodes=64"
-    agent = make_agent(ERRAND, options, learning, "ppo.sequence_length=4  ppo.entropy_coef=0.01")
+    options = "env.num_envs=16 ppo.total_steps=16000 ppo.minibatch_size=64 ppo.epochs=4"
+    learning = "ppo.learning_rate=3e-3 network.policy=[32] network.shared=true eval.episodes=64"
+    agent = make_agent(ERRAND, options, learning, "ppo.sequence_length=4 ppo.entropy_coef=0.01")
     assert agent.train().success_rate == 1
     policy = load_policy(agent.run_dir)
     assert policy.vocabulary == Vocabulary.from_texts([*Errand.ORDERS, "wait"])
@@ -39,9 +39,9 @@ def test_one_agent_learns_with_a_dict_text_masks_and_memory_at_once():
 
 
 def test_workers_and_the_saved_config_repeat_that_run():
-    options = f"{ERRAND}  env.num_envs=3  env.markov_length=2  ppo.priority_exponent=0.5"
+    options = f"{ERRAND} env.num_envs=3 env.markov_length=2 ppo.priority_exponent=0.5"
     here = trained(options)
-    in_workers = trained(options, "env.backend=process  env.workers=2")
+    in_workers = trained(options, "env.backend=process env.workers=2")
     again = PPO(here.run_dir / "config.yaml")
     again.train()
     for other in in_workers, again:
@@ -82,7 +82,7 @@ def test_each_part_has_its_own_encoder_and_the_images_stay_bytes():
 
 def test_a_privileged_critic_sees_what_the_loaded_policy_can_do_without():
     space = spaces.Dict(sensors=VECTOR, truth=spaces.Dict(a=VECTOR, b=spaces.Discrete(3)))
-    options = "network.policy_keys=[sensors]  network.memory=gru"
+    options = "network.policy_keys=[sensors] network.memory=gru"
     agent = trained(options, env=lambda: Sampler(space, spaces.Box(-1, 1, (1,))))
     agent.samples.states["truth.a"].add_(1)
     changed = agent.forward(agent.samples)
@@ -103,13 +103,13 @@ def test_a_privileged_critic_sees_what_the_loaded_policy_can_do_without():
     [
         ("network.policy_keys=[veiw]", r"network\.policy_keys: .* no part 'veiw'\. Did you mean"),
         (
-            "network.value_keys=[order]  network.shared=true",
+            "network.value_keys=[order] network.shared=true",
             r"value_keys: .*network\.shared: false",
         ),
         ("network.policy_keys=[]", r"network\.policy_keys"),
-        ("env.id=CartPole-v1  network.value_keys=[0]", "needs Dict or Tuple observations"),
+        ("env.id=CartPole-v1 network.value_keys=[0]", "needs Dict or Tuple observations"),
         (
-            "network.policy_keys=[order]  network.policy=[{out_channels: 1, kernel_size: 1}]",
+            "network.policy_keys=[order] network.policy=[{out_channels: 1, kernel_size: 1}]",
             "need an",
         ),
         ("network.vocabulary=nowhere.txt", r"network\.vocabulary: cannot read .*nowhere\.txt"),
@@ -145,7 +145,7 @@ def test_a_nan_is_reported_with_its_key():
 
 @pytest.mark.parametrize("agent", ["auxiliary_loss:AuxiliaryPPO", "intrinsic_reward:CuriousPPO"])
 def test_the_example_subclasses_take_all_of_it(agent):
-    options = f"python_path=[{ROOT / 'examples'}]  agent={agent}"
+    options = f"python_path=[{ROOT / 'examples'}] agent={agent}"
     assert make_agent(ERRAND, options).train().mean_length == 3
 
 
@@ -155,7 +155,7 @@ def test_the_example_subclasses_take_all_of_it(agent):
     [("MiniGrid-GoToDoor-5x5-v0", "purple door"), ("BabyAI-GoToLocalS5N2-v0", "a grey key")],
 )
 def test_missions_need_no_wrapper(name, words, capsys):
-    agent = trained(f"env.id={name}  env.backend=process  env.workers=2  ppo.total_steps=32")
+    agent = trained(f"env.id={name} env.backend=process env.workers=2 ppo.total_steps=32")
     policy = load_policy(agent.run_dir)
     assert Vocabulary.UNK not in policy.vocabulary.encode(words)
     assert policy.config.network.image_symbols == 11

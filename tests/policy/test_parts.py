@@ -37,9 +37,9 @@ def test_unknown_activation():
 @pytest.mark.parametrize(
     ("sizes", "count"),
     [
-        ("network.policy=[8]  network.value=[3,5]", (40 + 18) + (15 + 20 + 6)),
+        ("network.policy=[8] network.value=[3,5]", (40 + 18) + (15 + 20 + 6)),
         ("network.policy=[8]", (40 + 18) + (40 + 9)),
-        ("network.policy=[8]  network.shared=true", 40 + 18 + 9),
+        ("network.policy=[8] network.shared=true", 40 + 18 + 9),
         ("network.policy=[]", 10 + 5),
     ],
 )

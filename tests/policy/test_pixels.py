@@ -26,7 +26,7 @@ def test_the_nature_cnn_is_the_default_for_images():
 
 def test_images_are_played_and_scored_in_chunks_of_a_minibatch(monkeypatch):
     monkeypatch.setattr(network, "_NUMBERS_PER_CHUNK", 1)
-    options = "env.num_envs=5  ppo.minibatch_size=3  ppo.rollout_steps=7"
+    options = "env.num_envs=5 ppo.minibatch_size=3 ppo.rollout_steps=7"
     agent, sizes = make_agent(options, env=Frames), set()
     hook = agent.network.encoder.register_forward_hook(lambda _, __, out: sizes.add(len(out)))
     rollout = agent.collect()
@@ -44,7 +44,7 @@ def test_images_are_played_and_scored_in_chunks_of_a_minibatch(monkeypatch):
 
 def test_channels_first_and_last_are_one_network():
     agents = [
-        make_agent(f"network.policy=[{CONV}]  env.markov_length=2", env=lambda f=first: Spot(f))
+        make_agent(f"network.policy=[{CONV}] env.markov_length=2", env=lambda f=first: Spot(f))
         for first in (False, True)
     ]
     last, first = (agent.collect() for agent in agents)

@@ -41,7 +41,7 @@ def test_an_untrained_policy_starts_in_the_middle_and_explores_across_the_range(
 
 
 def test_reset_clears_the_stacked_frames_of_all_envs_or_some():
-    policy = make_agent("env.markov_length=3  ppo.normalize_observations=false", env=Counter).policy
+    policy = make_agent("env.markov_length=3 ppo.normalize_observations=false", env=Counter).policy
     seen = []
     policy.network.encoder.register_forward_hook(
         lambda _, __, out: seen.append(out[..., 0].tolist())

@@ -6,11 +6,10 @@ from pathlib import Path
 import pytest
 import torch
 
-from benchmarks.soak import differences
 from ppo import PPO, ConfigError, PPOError, PPOWarning, load_policy
 from ppo.__main__ import main
+from tests.crashes import BASE, crashed, differences
 from tests.harness import TINY, checkpoint, read_json, same_weights, trained
-from tests.test_resume import BASE, crashed
 
 LAST = Path("run/checkpoints/last.pt")
 
@@ -84,7 +83,7 @@ def test_a_disk_that_fills_between_checkpoints():
                 (self.run_dir / "results.csv").symlink_to("/dev/full")
 
     with pytest.raises(PPOError, match=r"Could not write run/results\.csv: No space left"):
-        trained("run.dir=run  env.kwargs.max_episode_steps=5", cls=Agent)
+        trained("run.dir=run env.kwargs.max_episode_steps=5", cls=Agent)
     assert (read_json("run")["status"], checkpoint("run")["training"]["steps"]) == ("failed", 0)
 
 

@@ -22,7 +22,7 @@ from tests.toy_envs import Counter
 
 
 def test_what_a_run_leaves():
-    agent = make_agent("eval.every=50  env.markov_length=2  run.dir=my run é")
+    agent = make_agent("eval.every=50 env.markov_length=2 run.dir=my run é")
     score = agent.train()
     run = Path("my run é")
     names = {path.name.split(".out.")[0] for path in run.rglob("*")}
@@ -69,7 +69,7 @@ def test_what_a_run_leaves():
 
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Pendulum-v1", "FrozenLake-v1"])
 def test_training_on_the_saved_config_repeats_the_run(env_id):
-    first = trained(f"env.id={env_id}  run.seed=5  run.dir=first")
+    first = trained(f"env.id={env_id} run.seed=5 run.dir=first")
     second = PPO("first/config.yaml")
     second.train()
     assert same_weights(first.policy.state_dict(), second.policy.state_dict())

@@ -6,11 +6,11 @@ from ppo import PPOWarning, visualize_markov_state
 from tests.harness import Recording, column, events, make_agent, same_weights, trained
 from tests.toy_envs import Counter, Frames, Reporting
 
-RAW = "env.num_envs=1  ppo.normalize_observations=false  ppo.normalize_rewards=false"
+RAW = "env.num_envs=1 ppo.normalize_observations=false ppo.normalize_rewards=false"
 
 
 def test_truncation_bootstraps_from_the_last_observation_and_stops_the_trace():
-    agent = make_agent(RAW, "network.policy=[]  ppo.gamma=0.5  ppo.gae_lambda=1", env=Counter)
+    agent = make_agent(RAW, "network.policy=[] ppo.gamma=0.5 ppo.gae_lambda=1", env=Counter)
     with torch.no_grad():
         agent.network.value_head.weight.fill_(8)  # the value is 8 x the observation
     rollout = agent.collect()
@@ -30,7 +30,7 @@ def test_an_env_that_edits_one_array_in_place(length):
 
 
 def test_stacks_hold_nothing_of_the_last_episode_and_are_stored_as_bytes():
-    agent = make_agent("env.num_envs=1  env.markov_length=4", env=Frames)
+    agent = make_agent("env.num_envs=1 env.markov_length=4", env=Frames)
     rollout = agent.collect()
     assert rollout.states.dtype == rollout.observations.dtype == torch.uint8
     assert rollout.states[:5, 0, :, 0, 0].tolist() == [
@@ -47,7 +47,7 @@ def test_stacks_hold_nothing_of_the_last_episode_and_are_stored_as_bytes():
 
 def test_the_raw_sample_is_stored_and_the_env_gets_the_bounded_copy():
     make = Recording(lambda: Counter(box=(-0.1, 0.1)))
-    raw = make_agent(RAW, "ppo.std=1  ppo.rollout_steps=64", env=make).collect().actions.flatten()
+    raw = make_agent(RAW, "ppo.std=1 ppo.rollout_steps=64", env=make).collect().actions.flatten()
     assert raw.abs().max() > 1
     played = np.ravel(make.envs[0].actions)
     np.testing.assert_allclose(played, np.clip(0.1 * raw.numpy(), -0.1, 0.1), rtol=1e-6)
@@ -62,7 +62,7 @@ def test_action_repeat_sums_rewards_and_stops_at_the_end_of_an_episode():
 
 
 def test_scores_are_in_the_envs_own_rewards():
-    options = "ppo.normalize_rewards=true  eval.every=64  env.score_range=[0,4000]"
+    options = "ppo.normalize_rewards=true eval.every=64 env.score_range=[0,4000]"
     agent = make_agent(options, env=lambda: Counter(length=10, reward=100))
     assert agent.train().mean_return == 1000
     for kind in "train", "eval":

@@ -11,7 +11,7 @@ VALID = ADVANTAGES != 77
 
 
 def test_priorities_probabilities_and_weights_by_hand():
-    config = tiny_config("ppo.priority_exponent=0.5  ppo.priority_correction=0.5").ppo
+    config = tiny_config("ppo.priority_exponent=0.5 ppo.priority_correction=0.5").ppo
     priorities, probabilities, weights = prioritize(ADVANTAGES, VALID, config)[VALID.flatten()].T
     expected = (torch.tensor([1, 4, 0, 9, 1]) + 0.01 * 3).sqrt()
     torch.testing.assert_close(priorities, expected / expected.max())
@@ -21,7 +21,7 @@ def test_priorities_probabilities_and_weights_by_hand():
 
 @pytest.mark.parametrize("length", [1, 2])
 def test_samples_are_drawn_that_often_and_the_weights_undo_it(length):
-    options = f"ppo.priority_exponent=0.5  ppo.sequence_length={length}  ppo.minibatch_size=4"
+    options = f"ppo.priority_exponent=0.5 ppo.sequence_length={length} ppo.minibatch_size=4"
     config = tiny_config(options, "ppo.epochs=20_000").ppo
     priorities, probabilities, weights = prioritize(ADVANTAGES, VALID, config).T
     drawn = draw_epochs(VALID, priorities, config).flatten()
@@ -43,6 +43,6 @@ def test_a_subclass_sees_them_and_the_losses_are_weighted(exponent):
             torch.testing.assert_close(losses["value"], 0.5 * errors.mean())
             return losses
 
-    options = "env.num_envs=16  ppo.total_steps=3000  ppo.learning_rate=1e-2  eval.episodes=20"
+    options = "env.num_envs=16 ppo.total_steps=3000 ppo.learning_rate=1e-2 eval.episodes=20"
     agent = make_agent(options, f"ppo.priority_exponent={exponent}", cls=Agent, env=Matching)
     assert agent.train().mean_return == 1

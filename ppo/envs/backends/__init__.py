@@ -1,0 +1,1 @@
+"""The backends that step their envs in the trainer's own process."""

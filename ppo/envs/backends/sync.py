@@ -1,0 +1,196 @@
+"""Envs stepped one after another in this process."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ppo.arrays import Array, copy, snapshot
+from ppo.config.keys import Config
+from ppo.envs.backend import Backend, NotRestorable, Step, not_a_number, watched_keys
+from ppo.envs.backends.conventions import check_count, explain, unpack_step
+from ppo.envs.backends.replay import ReplayLog
+from ppo.envs.making.registry import Env
+from ppo.errors import ConfigError, EnvError, PPOError
+from ppo.spaces.kinds import portable
+from ppo.spaces.mask_format import MASK_KEY
+
+NO_ENV = -1
+_FAILURES = (Exception, SystemExit)
+
+
+class SyncBackend(Backend):
+    """Every observation is copied as it arrives, since an env may go on editing its array.
+
+    `build(index)` makes the env that replaces a failed one. In a worker, `first_index` is the
+    number that its first env has among all envs.
+    """
+
+    name = "sync"
+
+    def __init__(
+        self, envs: Sequence[Env], build: Callable[[int], Env], config: Config, first_index: int = 0
+    ) -> None:
+        first = envs[0]
+        super().__init__(len(envs), first.observation_space, first.action_space, config)
+        self.envs = list(envs)
+        self.time_limit = first.spec.max_episode_steps if first.spec else None
+        self.env_name = first.spec.id if first.spec else type(first.unwrapped).__name__
+        # The env being called, and a count of calls. A worker shares them with the trainer.
+        self.progress: Any = [NO_ENV, 0]
+        self._build, self._first_index = build, first_index
+        self._replay_limit = config.env.max_replay_steps
+        self._info_keys = set(watched_keys(config))
+        self._noticed_keys = self._info_keys | {MASK_KEY}
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise ConfigError("the env function must build a new env on every call")
+        for index, env in enumerate(envs, first_index):
+            own = (portable(env.observation_space), env.action_space)
+            if own != (self.observation_space, self.action_space):
+                raise ConfigError(f"env {index} has other spaces than env {first_index}: {own}")
+
+    def reset(self, seed: int) -> Array:
+        first = seed + self._first_index
+        self._journal = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
+        return self.restart(np.ones(self.num_envs, bool))
+
+    def step(self, actions: Array) -> Step:
+        self._journal.note(actions)
+        transitions, crashed = [], None
+        watched: dict[str, Any] = {}
+        for index, action in enumerate(self.action_layout.members(actions)):
+            try:
+                transitions.append(self._step_one(index, action, watched))
+            except EnvError as error:
+                self._replace(index, error)
+                transitions.append((self._begin_episode(index), 0.0, False, True))
+                crashed = (np.arange(self.num_envs) == index) | (
+                    False if crashed is None else crashed
+                )
+        next_observations, *others = zip(*transitions, strict=True)
+        rewards, terminated, truncated = map(np.array, others)
+        self._journal.returns += rewards
+        batch = self._batch(list(next_observations), self.num_envs)
+        step = self._step_with_resets(batch, rewards, terminated, truncated, watched)
+        step.crashed = crashed
+        return step
+
+    def restart(self, envs: NDArray[np.bool_]) -> Array:
+        first = [self._begin_episode(index) for index in np.flatnonzero(envs).tolist()]
+        return self._batch(first, len(first))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"episodes": self._journal.entries()}
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array:
+        entries = saved_episodes(state)
+        self._journal = ReplayLog([entry["first_seed"] for entry in entries], self._replay_limit)
+        self._journal.episodes = [entry["episode"] for entry in entries]
+        observations = [self._replay(index, entry) for index, entry in enumerate(entries)]
+        self._journal.adopt(entries)
+        return self._batch(observations, self.num_envs)
+
+    def close(self) -> None:
+        for env in self.envs:
+            with suppress(*_FAILURES):  # a crashed simulator must not keep the others open
+                env.close()
+
+    def _step_one(
+        self, index: int, action: Any, watched: dict[str, Any]
+    ) -> tuple[Any, float, bool, bool]:
+        number = self._announce(index)
+        try:
+            result = self.envs[index].step(action)
+        except _FAILURES as error:
+            raise explain(error, number, "step") from error
+        observation, reward, terminated, truncated, info = unpack_step(result, number)
+        if info and not self._noticed_keys.isdisjoint(info):
+            self._read_info(info, index, watched)
+        if self.masks is not None and not (terminated or truncated):
+            self._read_mask(index, observation, info)
+        return snapshot(observation), reward, terminated, truncated
+
+    def _reset_one(self, index: int) -> Any:
+        env, number = self.envs[index], self._announce(index)
+        try:
+            result = env.reset(seed=self._journal.begin(index))
+        except _FAILURES as error:
+            raise explain(error, number, "reset") from error
+        check_count(result, f"Env {number}", "reset")
+        observation, info = result
+        self.mask_reader.settle(env, observation, info)
+        if self.mask_reader.active:
+            self._read_mask(index, observation, info)
+        return snapshot(observation)
+
+    def _announce(self, index: int) -> int:
+        self.progress[0] = number = self._first_index + index
+        self.progress[1] += 1
+        return number
+
+    def _begin_episode(self, index: int) -> Any:
+        while True:
+            try:
+                return self._reset_one(index)
+            except EnvError as error:
+                self._replace(index, error)
+
+    def _replace(self, index: int, error: EnvError) -> None:
+        """Put a new env in place of one that failed, or raise if no restart is left."""
+        self.spend_restart(error)
+        with suppress(*_FAILURES):
+            self.envs[index].close()
+        self.progress[0] = NO_ENV  # starting a simulator may take longer than a step
+        try:
+            self.envs[index] = self._build(self._first_index + index)
+        except _FAILURES as failure:
+            number = self._first_index + index
+            self._replace(index, EnvError(f"Env {number} could not be rebuilt: {failure}", number))
+
+    def _replay(self, index: int, entry: dict[str, Any]) -> Any:
+        who, actions = f"env {self._first_index + index}", entry["actions"]
+        if entry["steps"] and actions is None:
+            raise NotRestorable(
+                f"{who} is {entry['steps']:,} steps into its episode, too many to replay (see "
+                "env.max_replay_steps)"
+            )
+        observation, total = self._begin_episode(index), 0.0
+        for action in [] if actions is None else self.action_layout.members(copy(actions)):
+            try:
+                observation, reward, *ends = self._step_one(index, action, {})
+            except PPOError as error:
+                cause = str(error).splitlines()[-1]
+                raise NotRestorable(
+                    f"{who} failed when its episode was replayed: {cause}"
+                ) from None
+            if any(ends):
+                raise NotRestorable(f"{who} ended early when its episode was replayed")
+            total += reward
+        if total != entry["return"]:
+            raise NotRestorable(f"{who} gave other rewards when its episode was replayed")
+        return observation
+
+    def _read_mask(self, index: int, observation: Any, info: Mapping[str, Any]) -> None:
+        if self.masks is None:
+            self.masks = np.ones((self.num_envs, self.mask_reader.format.size), bool)
+        who = f"env {self._first_index + index}"
+        self.masks[index] = self.mask_reader.read(self.envs[index], observation, info, who)
+
+    def _read_info(self, info: Mapping[str, Any], env: int, into: dict[str, Any]) -> None:
+        self.mask_reader.refuse_late_mask(info)
+        for key in self._info_keys:
+            if (value := info.get(key)) is not None:
+                if key not in into:
+                    into[key] = np.full(self.num_envs, np.nan)
+                try:
+                    into[key][env] = float(np.asarray(value).item())
+                except (TypeError, ValueError):
+                    raise not_a_number(key, value) from None
+
+
+def saved_episodes(state: dict[str, Any]) -> list[dict[str, Any]]:
+    if "episodes" not in state:
+        raise NotRestorable("the envs were saved by another kind of backend")
+    return list(state["episodes"])

@@ -1,0 +1,212 @@
+"""A Gymnasium VectorEnv, in any autoreset mode, on NumPy arrays or torch tensors."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.config.keys import Config
+from ppo.envs.backend import Backend, Step, not_a_number, watched_keys
+from ppo.envs.backends.conventions import check_count, explain
+from ppo.envs.wrappers import CopyObservation
+from ppo.errors import ConfigError, PPOError, warn
+from ppo.spaces.kinds import Space
+from ppo.spaces.mask_format import MASK_KEY
+
+
+class VectorBackend(Backend):
+    """The vector env is closed with the backend only if it is `owned`."""
+
+    name = "vector"
+
+    def __init__(self, envs: VectorEnv[Any, Any, Any], config: Config, owned: bool) -> None:
+        spaces = self._observation_space_of(envs), envs.single_action_space
+        super().__init__(envs.num_envs, *spaces, config)
+        self.envs = envs
+        self.time_limit = envs.spec.max_episode_steps if envs.spec else None
+        self.env_name = envs.spec.id if envs.spec else type(envs.unwrapped).__name__
+        self.info_keys = watched_keys(config)
+        self.mode = self._autoreset_mode()
+        self.idles = self.mode is AutoresetMode.NEXT_STEP
+        self.reason = f"the given {type(envs).__name__}, autoreset mode {self.mode.value}"
+        base = envs.unwrapped
+        # Others, such as Gymnasium's native CartPole, ignore a reset mask and reset every env.
+        self.can_restart = self.mode is AutoresetMode.DISABLED or isinstance(
+            base, SyncVectorEnv | AsyncVectorEnv
+        )
+        self.parallel = isinstance(base, AsyncVectorEnv)
+        self._owned = owned
+        # In same-step mode Gymnasium does not copy `final_obs` before the reset, which an env
+        # that reuses its array overwrites. We can prevent that in this process, but not in workers.
+        same_step = self.mode is AutoresetMode.SAME_STEP
+        self._distrust_final = same_step and isinstance(base, AsyncVectorEnv)
+        if same_step and isinstance(base, SyncVectorEnv):
+            base.envs = [
+                env if isinstance(env, CopyObservation) else CopyObservation(env)
+                for env in base.envs
+            ]
+        # Only a reset shows whether a vector env works on tensors.
+        if type(envs) not in (SyncVectorEnv, AsyncVectorEnv):
+            parts = arrays.named(self._copy(self._call("reset", seed=0)[0], self.num_envs)).values()
+            devices = {part.device if arrays.is_tensor(part) else None for part in parts}
+            if len(devices) > 1:
+                raise ConfigError(
+                    "the parts of a vector env's observation must all be tensors on one device, or "
+                    "all be NumPy arrays and text"
+                )
+            (self.device,) = devices
+
+    def reset(self, seed: int) -> Array:
+        result, infos = self._call("reset", seed=seed)
+        self._latest = self._copy(result, self.num_envs)
+        self._idle = arrays.per_env(self._latest, False)
+        self.mask_reader.settle(self.envs, result, infos)
+        self._read_masks(result, infos, ~self._idle)
+        return self._latest
+
+    def step(self, actions: Array) -> Step:
+        if self.device is not None:
+            actions = self._as_tensor(actions)
+        result, rewards, terminated, truncated, infos = self._call(
+            "step", self.action_layout.nested_batch(actions)
+        )
+        observations = self._copy(result, self.num_envs)
+        rewards = arrays.convert(rewards, observations, float).reshape(self.num_envs)
+        terminated = arrays.convert(terminated, observations, bool)
+        truncated = arrays.convert(truncated, observations, bool)
+        info = read_infos(infos, self.info_keys, ~self._idle, {})
+        self.mask_reader.refuse_late_mask(infos)
+        reset_already = self.mode is AutoresetMode.SAME_STEP
+        self._read_masks(result, infos, ~(terminated | truncated) | reset_already)
+        if self.mode is AutoresetMode.DISABLED:
+            return self._step_with_resets(observations, rewards, terminated, truncated, info)
+        step = Step(observations, rewards, terminated, truncated, observations, self._idle, info)
+        if self.mode is AutoresetMode.NEXT_STEP:
+            self._idle = step.ended
+            return step
+        step.started = step.ended
+        if step.ended.any():
+            if "final_info" in infos:
+                info = read_infos(infos, self.info_keys, ~step.ended, {})
+                step.info = read_infos(infos["final_info"], self.info_keys, step.ended, info)
+            step.next_observations = arrays.copy(observations)
+            step.next_observations[step.ended] = self._final_observations(infos, step.ended)
+            self._check_final_observations(step)
+        self._latest = observations
+        return step
+
+    def restart(self, envs: Array) -> Array:
+        observations, infos = self._call("reset", options={"reset_mask": arrays.copy(envs)})
+        self._read_masks(observations, infos, envs)
+        return self._copy(observations, self.num_envs)[envs]
+
+    def state_dict(self) -> dict[str, Any]:
+        if not hasattr(self.envs, "state_dict"):
+            return {}
+        return {"vector": self.envs.state_dict(), "idle": self._idle, "masks": self.masks}
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array | None:
+        if "vector" not in state or not hasattr(self.envs, "load_state_dict"):
+            return super().load_state_dict(state)
+        self.envs.load_state_dict(state["vector"])
+        self._idle = arrays.convert(state["idle"], self._idle, bool)
+        if state["masks"] is not None:
+            self.masks = arrays.convert(state["masks"], self._idle, bool)
+        return None
+
+    def close(self) -> None:
+        if self._owned:
+            self.envs.close()
+
+    def _autoreset_mode(self) -> AutoresetMode:
+        # The attribute first: some vector envs share one metadata dict between instances.
+        envs = self.envs
+        mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get(
+            "autoreset_mode"
+        )
+        if mode is None:
+            raise ConfigError(
+                f"{type(envs).__name__} does not say when it resets. Set its "
+                "metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
+            )
+        return AutoresetMode(mode)
+
+    def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            result = getattr(self.envs, method)(*args, **kwargs)
+        except Exception as error:
+            raise explain(error, None, method) from error
+        check_count(result, "The vector env", method)
+        return result
+
+    def _observation_space_of(self, envs: VectorEnv[Any, Any, Any]) -> Space:
+        return envs.single_observation_space
+
+    def _read_masks(self, observations: Any, infos: Mapping[str, Any], envs: Array) -> None:
+        """Renew the masks of `envs`, which are about to act."""
+        reader = self.mask_reader
+        if not reader.active or not envs.any():
+            return
+        if reader.source == "info" and f"_{MASK_KEY}" in infos:
+            reported = arrays.convert(infos[f"_{MASK_KEY}"], envs, bool)
+            if (silent := envs & ~reported).any():
+                raise reader.missing(f"env {silent.tolist().index(True)}")
+        rows = reader.read(self.envs, observations, infos, "the vector env", self.num_envs)
+        rows = arrays.convert(rows, envs, bool)
+        before = rows if self.masks is None else self.masks
+        self.masks = arrays.namespace(envs).where(envs[:, None], rows, before)
+
+    def _as_tensor(self, array: Array) -> Array:
+        return arrays.to_device(array, self.device)
+
+    def _copy(self, observations: Any, count: int) -> Array:
+        return arrays.copy(self._batch(observations, count))
+
+    def _final_observations(self, infos: Mapping[str, Any], ended: Array) -> Array:
+        if "final_obs" not in infos:
+            raise PPOError(
+                "The vector env declares same-step autoreset, but ended an episode without "
+                "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
+            )
+        final = infos["final_obs"]
+        if self.observation_layout.nested and isinstance(final, Mapping | tuple):
+            batch = self._copy(final, self.num_envs)[ended]
+        elif isinstance(final, list | tuple) or arrays.is_text(final):  # objects, one for each env
+            final = [each for each, over in zip(final, ended.tolist(), strict=True) if over]
+            batch = self._copy(final, len(final))
+        else:
+            batch = self._copy(final[ended], int(ended.sum()))
+        return batch if self.device is None else self._as_tensor(batch)
+
+    def _check_final_observations(self, step: Step) -> None:
+        if self._distrust_final and (cut := step.truncated).any():
+            self._distrust_final = False
+            compared = step.next_observations[cut], step.observations[cut], self._latest[cut]
+            if any(arrays.named(arrays.each(_looks_overwritten, *compared)).values()):
+                warn(
+                    "info['final_obs'] equals the next episode's first observation. If the env "
+                    "reuses one array, the reset has overwritten it and truncated episodes "
+                    "bootstrap from the wrong state: return a copy, or use next-step autoreset."
+                )
+
+
+def _looks_overwritten(final: Array, following: Array, before: Array) -> bool:
+    return bool(final.ndim > 1 and (final == following).all() and (final != before).any())
+
+
+def read_infos(
+    infos: Mapping[str, Any], keys: Sequence[str], envs: Array, into: dict[str, Array]
+) -> dict[str, Array]:
+    """Add the watched `keys` of a batched info to a Step's `info`, for `envs` alone."""
+    for key in keys:
+        if key in infos:
+            try:
+                values = arrays.convert(infos[key], envs, float).reshape(len(envs))
+            except (TypeError, ValueError, RuntimeError):
+                raise not_a_number(key, infos[key]) from None
+            reported = envs & arrays.convert(infos.get(f"_{key}", True), envs, bool)
+            into[key] = arrays.namespace(envs).where(reported, values, into.get(key, np.nan))
+    return into

@@ -1,0 +1,1 @@
+"""From the config's `env` section to one wrapped env."""

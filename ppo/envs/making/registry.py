@@ -1,0 +1,123 @@
+"""From the config's `env` section to one Gymnasium env. Nothing here imports torch."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import (
+    EnvSpec,
+    find_highest_version,
+    get_env_id,
+    load_env_creator,
+    parse_env_id,
+)
+
+from ppo.config.keys import Config
+from ppo.config.references import import_module, import_object, is_importable
+from ppo.envs.making.arguments import typed_arguments
+from ppo.errors import ConfigError, did_you_mean
+from ppo.system.extras import require
+
+Env = gym.Env[Any, Any]
+
+# Families that register their ids on import: a mark in the id, the module, and our extra.
+_FAMILIES = (
+    ("ALE/", "ale_py", "atari"),
+    ("NoFrameskip-v", "ale_py", "atari"),
+    ("MiniGrid-", "minigrid", "minigrid"),
+    ("BabyAI-", "minigrid", "minigrid"),
+)
+# Families that Gymnasium registers without their simulator: the entry point, the module, the extra.
+_SIMULATORS = (
+    ("gymnasium.envs.box2d", "Box2D", "box2d"),
+    ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
+)
+
+
+def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
+    """The registration of `env.id`, or the class or function that it names."""
+    env_id = config.env.id
+    if env_id is None:
+        raise ConfigError("this key is required, for example env.id=CartPole-v1", "env.id")
+    if not is_importable(env_id):
+        raise ConfigError(
+            f"the env ({env_id}) was passed from Python and cannot be imported. Name one with "
+            "env.id=ID or env.id=module:function",
+            "env.id",
+        )
+    module_name, _, name = env_id.rpartition(":")
+    if module_name:
+        module = import_module(module_name, "env.id", config.python_path)
+        if name not in gym.registry and hasattr(module, name.partition(".")[0]):
+            return _callable(import_object(env_id, "env.id", config.python_path), "env.id")
+    for mark, family, extra in _FAMILIES:
+        if mark in name and name not in gym.registry:
+            require(family, extra, env_id, "env.id")
+            importlib.import_module(family)
+    spec = gym.registry.get(name) or gym.registry.get(_latest_version(name))
+    if spec is None:
+        known = [*gym.registry, *(dir(module) if module_name else [])]
+        hint = did_you_mean(_latest_version(name), known)
+        hint = hint or " For your own env, write module:Id or module:Class."
+        raise ConfigError(f"no env is registered as {name!r}.{hint}", "env.id")
+    for entry_point, simulator, extra in _SIMULATORS:
+        if str(spec.entry_point).startswith(entry_point):
+            require(simulator, extra, env_id, "env.id")
+    return spec
+
+
+def find_wrappers(config: Config) -> list[Callable[..., Env]]:
+    """The classes in `env.wrappers`. A bare name is one of `gymnasium.wrappers`."""
+    found = []
+    for index, wrapper in enumerate(config.env.wrappers):
+        reference, key = wrapper.id, f"env.wrappers.{index}"
+        if ":" not in reference:
+            module, _, name = reference.rpartition(".")
+            reference = f"{module or 'gymnasium.wrappers'}:{name}"
+        found.append(_callable(import_object(reference, key, config.python_path), key))
+    return found
+
+
+def env_arguments(source: EnvSpec | Callable[..., Any], config: Config) -> dict[str, Any]:
+    """`env.kwargs`, with text turned into the bools and numbers that the env takes."""
+    takers: list[Any] = [source]
+    if isinstance(source, EnvSpec):
+        takers = [gym.make]
+        with suppress(Exception):  # building the env will report it
+            entry = source.entry_point
+            takers.append(load_env_creator(entry) if isinstance(entry, str) else entry)
+    return typed_arguments(config.env.kwargs, takers, "env.kwargs")
+
+
+def construct(factory: Callable[..., Any], key: str, kwargs: dict[str, Any], *args: Any) -> Any:
+    """Call an env's or a wrapper's constructor. If it refuses, the config key is to blame."""
+    try:
+        return factory(*args, **kwargs)
+    except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
+        cause = str(error).partition(" was raised from the environment creator")[0]
+        key = next((f"{key}.{name}" for name in kwargs if f"'{name}'" in cause), key)
+        frame = inspect.trace()[-1]
+        raise ConfigError(
+            f"the env could not be built: {type(error).__name__}: {cause} "
+            f"(in {frame.frame.f_globals.get('__name__')}, line {frame.lineno})",
+            key,
+        ) from error
+
+
+def _callable(target: Any, key: str) -> Callable[..., Any]:
+    if not callable(target):
+        raise ConfigError(f"names a {type(target).__name__}, not a class or function", key)
+    return target  # type: ignore[no-any-return]
+
+
+def _latest_version(name: str) -> str:
+    try:
+        namespace, base, _ = parse_env_id(name)
+    except gym.error.Error:
+        return name
+    latest = find_highest_version(namespace, base)
+    unversioned = name == get_env_id(namespace, base, None)
+    return get_env_id(namespace, base, latest) if unversioned else name

@@ -1,0 +1,1 @@
+"""Task embeddings and labels, read from the user's files."""

@@ -1,0 +1,1 @@
+"""The process backend, which steps envs in worker processes."""

@@ -1,0 +1,174 @@
+"""Envs in worker processes, several to a worker, with their arrays in shared memory."""
+
+import itertools
+import pickle
+from collections.abc import Sequence
+from multiprocessing.util import Finalize
+from typing import Any
+
+import numpy as np
+
+from ppo.arrays import Array, copy
+from ppo.envs.backend import Backend, NotRestorable, Step, watched_keys
+from ppo.envs.backends.sync import NO_ENV, saved_episodes
+from ppo.envs.making.builder import EnvBuilder
+from ppo.envs.workers import worker
+from ppo.envs.workers.handle import WorkerProcess, payload_of, stop_workers
+from ppo.envs.workers.shared_arrays import SharedArrays
+from ppo.errors import ConfigError, EnvError, PPOError
+from ppo.system.machine import worker_count
+from ppo.system.seeding import episode_seed
+
+
+class ProcessBackend(Backend):
+    """A worker replaces an env that raises. If it dies or hangs, it is replaced as a whole."""
+
+    name = "process"
+    parallel = True
+
+    def __init__(self, builder: EnvBuilder, count: int) -> None:
+        config = builder.config
+        self._keys, self._timeout = watched_keys(config), config.env.step_timeout
+        self._payload, self._seed = payload_of(builder), 0
+        self._workers: list[WorkerProcess] = []
+        # With a priority, this runs at exit before multiprocessing waits for its children.
+        self._stop = Finalize(self, stop_workers, (self._workers,), exitpriority=0)
+        try:
+            workers = worker_count(config.env.workers, count)
+            bounds = [count * index // workers for index in range(workers + 1)]
+            for own in itertools.starmap(slice, itertools.pairwise(bounds)):
+                self._workers.append(WorkerProcess(self._payload, own, self._timeout))
+            first, *others = [_result(each.receive()) for each in self._workers]
+            observation_space, action_space, self.time_limit, self.env_name = first
+            if any(other[:2] != first[:2] for other in others):
+                raise ConfigError("the envs of different workers have different spaces")
+            super().__init__(count, observation_space, action_space, config)
+            self._share()
+        except BaseException:
+            self.close()
+            raise
+
+    def reset(self, seed: int) -> Array:
+        self._seed = seed
+        self.mask_reader = self._ask("reset", seed)[0]
+        return copy(self._shared.fresh)
+
+    def step(self, actions: Array) -> Step:
+        self._shared.actions[:] = actions
+        self._ask()
+        shared = self._shared  # which a restart replaces
+        next_observations, rewards = copy(shared.next_observations), shared.rewards.copy()
+        terminated, truncated = shared.terminated.copy(), shared.truncated.copy()
+        reported = np.flatnonzero(~np.isnan(shared.info).all(axis=0)).tolist()
+        info = {self._keys[column]: shared.info[:, column].copy() for column in reported}
+        step = self._step_with_resets(next_observations, rewards, terminated, truncated, info)
+        step.crashed = shared.crashed.copy() if shared.crashed.any() else None
+        return step
+
+    def restart(self, envs: Array) -> Array:
+        self._ask("restart", envs, recover=False)
+        return self._shared.fresh[envs]
+
+    def state_dict(self) -> dict[str, Any]:
+        try:
+            saved = self._ask("save", recover=False)
+        except EnvError:  # the next step meets it again, where a restart can mend it
+            raise NotRestorable("a worker had died when the run was saved") from None
+        return {"episodes": [entry for own in saved for entry in own]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array:
+        for problem in self._ask("restore", saved_episodes(state)):
+            if isinstance(problem, NotRestorable):
+                raise problem
+        return copy(self._shared.fresh)
+
+    @property
+    def masks(self) -> Array | None:  # type: ignore[override]
+        return self._shared.masks if self.mask_reader.active else None
+
+    def close(self) -> None:
+        self._stop()
+
+    def _after_end(self, envs: Array) -> Array:
+        return self._shared.fresh[envs]  # the workers reset them within the step
+
+    def _ask(self, *command: Any, recover: bool = True) -> list[Any]:
+        """Each worker's result. Without a command they step."""
+        if not self._stop.still_active():
+            raise PPOError("The env workers have been closed.")
+        message = pickle.dumps(command) if command else worker.STEP
+        for each in self._workers:
+            each.send(message)
+        results: dict[int, Any] = {}
+        lost: dict[int, EnvError] = {}
+        for index, each in enumerate(self._workers):
+            try:
+                results[index] = self._take(each)
+            except EnvError as error:
+                lost[index] = error
+        for index, failure in lost.items():
+            if not recover:
+                raise failure
+            self.spend_restart(failure)
+            self._workers[index] = self._successor(self._workers[index])
+        if lost:
+            results |= self._start_anew(list(lost))
+        return [results[index] for index in sorted(results)]
+
+    def _take(self, sender: WorkerProcess) -> Any:
+        if (reply := sender.receive()) is None:
+            return None
+        self._shared.take_texts(sender.own, reply.texts)
+        for failure in reply.failures:
+            self.spend_restart(failure)
+        return reply.result
+
+    def _start_anew(self, lost: Sequence[int]) -> dict[int, Any]:
+        """Begin episodes in new workers. Their envs' last step counts as crashed."""
+        old = self._shared
+        self._share()
+        self._shared.copy_from(old)
+        results = {}
+        for position, index in enumerate(lost):
+            new, own = self._workers[index], self._workers[index].own
+            new.send(pickle.dumps(("reset", episode_seed(self._seed, -self.restarts))))
+            try:
+                results[index] = self._take(new)
+            except EnvError as error:
+                self.spend_restart(error)
+                self._workers[index] = self._successor(new)
+                return results | self._start_anew(lost[position:])
+            shared = self._shared
+            shared.next_observations[own], shared.info[own] = shared.fresh[own], np.nan
+            shared.rewards[own] = shared.terminated[own] = 0
+            shared.truncated[own] = shared.crashed[own] = True
+        return results
+
+    def _successor(self, old: WorkerProcess) -> WorkerProcess:
+        stop_workers([old])
+        new = WorkerProcess(self._payload, old.own, self._timeout)
+        try:
+            new.receive()
+        except BaseException as error:
+            stop_workers([new])
+            if not isinstance(error, PPOError):
+                raise
+            envs = f"Envs {old.own.start} to {old.own.stop - 1}"
+            self.spend_restart(EnvError(f"{envs} could not be rebuilt: {error}", old.own.start))
+            return self._successor(new)
+        return new
+
+    def _share(self) -> None:
+        """New memory for all, since the name of the old is gone and no new worker could find it."""
+        with SharedArrays(self, self.num_envs, len(self._keys), slice(None)) as shared:
+            shared.progress[:, 0] = NO_ENV
+            for each in self._workers:
+                each.progress = shared.progress[each.own.start]
+                each.send(pickle.dumps(("attach", shared.name, self.num_envs)))
+            for each in self._workers:
+                each.receive()
+        self._shared = shared
+
+
+def _result(reply: worker.Reply | None) -> Any:
+    return None if reply is None else reply.result

@@ -1,0 +1,142 @@
+"""The worker's side of the process backend. Nothing here imports torch."""
+
+import pickle
+import signal
+import traceback
+import warnings
+from contextlib import ExitStack, suppress
+from multiprocessing.connection import Connection
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from ppo.arrays import Array, copy
+from ppo.envs.backend import NotRestorable, watched_keys
+from ppo.envs.backends.sync import NO_ENV, SyncBackend
+from ppo.envs.making.builder import EnvBuilder
+from ppo.envs.mask_reader import MaskReader
+from ppo.envs.quiet import silence
+from ppo.envs.workers.shared_arrays import SharedArrays
+from ppo.errors import ConfigError, PPOError
+from ppo.system.machine import exit_with_parent
+from ppo.system.seeding import seed_loaded_libraries
+
+STEP = DONE = b""  # the common messages are empty; all others are pickled
+SECONDS_TO_EXIT = 3.0
+
+
+class Reply(NamedTuple):
+    result: Any = None
+    texts: Any = ()
+    failures: Any = ()  # of the envs that the worker has replaced by itself
+
+
+def serve(connection: Connection, payload: bytes, own: slice) -> None:
+    """Build the envs in `own`, then obey commands until the trainer hangs up or dies."""
+    # A signal to the whole job reaches the trainer too, which needs us to finish its iteration.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to the env's own children
+    exit_with_parent(SECONDS_TO_EXIT)  # in which an idle worker sees its pipe close, and tidies up
+    with ExitStack() as cleanup, suppress(EOFError, ConnectionError):
+        try:
+            commands = _Commands(_unpack(payload, cleanup), own, cleanup)
+            connection.send(Reply(commands.description()))
+            while True:
+                connection.send_bytes(commands.obey(_receive(connection)))
+        except _HungUp:
+            pass
+        except PPOError as error:
+            connection.send(error)
+        except Exception:
+            envs = f"envs {own.start} to {own.stop - 1}"
+            connection.send(PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}"))
+
+
+class _HungUp(BaseException):
+    """Not EOFError, which an env that talks to a simulator may raise too."""
+
+
+def _receive(connection: Connection) -> bytes:
+    try:
+        return connection.recv_bytes()
+    except (EOFError, ConnectionError):
+        raise _HungUp from None
+
+
+def _unpack(payload: bytes, cleanup: ExitStack) -> EnvBuilder:
+    quiet, specs, pickled_builder = pickle.loads(payload)
+    if quiet:
+        cleanup.enter_context(silence())
+    # Importing an env's module registers again the ids that the trainer has sent.
+    warnings.filterwarnings("ignore", ".*Overriding environment")
+    for env_id, spec in specs.items():
+        with suppress(Exception):  # an id that this run may not even use
+            gym.registry.setdefault(env_id, pickle.loads(spec))
+    builder: EnvBuilder = pickle.loads(pickled_builder)
+    return builder
+
+
+class _Commands:
+    """A message is STEP, or the name of a method here with its arguments."""
+
+    def __init__(self, builder: EnvBuilder, own: slice, cleanup: ExitStack) -> None:
+        self._own, self._keys = own, watched_keys(builder.config)
+        seed_loaded_libraries(builder.config.run.seed + own.start)
+        with ExitStack() as on_failure:
+            built = []
+            for index in range(own.start, own.stop):
+                built.append(builder(index))
+                on_failure.callback(built[-1].close)
+                if not isinstance(built[-1], gym.Env):
+                    message = "needs single envs, but the env is a vector env"
+                    raise ConfigError(message, "env.backend")
+            self._envs = SyncBackend(built, builder, builder.config, own.start)
+            on_failure.pop_all()
+        cleanup.callback(self._envs.close)
+
+    def description(self) -> tuple[Any, ...]:
+        envs = self._envs
+        return envs.observation_space, envs.action_space, envs.time_limit, envs.env_name
+
+    def obey(self, message: bytes) -> bytes:
+        name, *arguments = ("step",) if message == STEP else pickle.loads(message)
+        result = getattr(self, name)(*arguments)
+        self._envs.progress[0] = NO_ENV
+        if self._envs.masks is not None:
+            self._shared.masks[:] = self._envs.masks
+        reply = Reply(result, self._shared.texts(), self._envs.take_failures())
+        return DONE if result is None and not any(reply) else pickle.dumps(reply)
+
+    def attach(self, name: str, count: int) -> None:
+        self._shared = SharedArrays(self._envs, count, len(self._keys), self._own, name)
+        self._envs.progress = self._shared.progress[0]
+
+    def step(self) -> None:
+        step, shared = self._envs.step(copy(self._shared.actions)), self._shared
+        for name in "next_observations", "rewards", "terminated", "truncated":
+            getattr(shared, name)[:] = getattr(step, name)
+        shared.crashed[:] = False if step.crashed is None else step.crashed
+        if step.observations is not step.next_observations:
+            shared.fresh[step.ended] = step.observations[step.ended]
+        for column, key in enumerate(self._keys):
+            shared.info[:, column] = step.info.get(key, np.nan)
+
+    def reset(self, seed: int) -> MaskReader:
+        seed_loaded_libraries(seed + self._own.start)
+        self._shared.fresh[:] = self._envs.reset(seed)
+        return self._envs.mask_reader
+
+    def restart(self, envs: Array) -> None:
+        if (chosen := envs[self._own]).any():
+            self._shared.fresh[chosen] = self._envs.restart(chosen)
+
+    def save(self) -> list[dict[str, Any]]:
+        return list(self._envs.state_dict()["episodes"])
+
+    def restore(self, episodes: list[dict[str, Any]]) -> Exception | None:
+        try:
+            self._shared.fresh[:] = self._envs.load_state_dict({"episodes": episodes[self._own]})
+        except NotRestorable as error:
+            return error
+        return None

@@ -1,0 +1,73 @@
+"""Gradient steps that can be vetoed on the device, and undone."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from ppo.system.ranks import TEAM
+
+
+class GradientStep:
+    """Backward pass, gradient clipping and the step of any optimizer.
+
+    Once a step is vetoed, or its loss or gradient is not finite, `halted` is set, and that step
+    and all later ones change nothing. So the host need not look after every minibatch.
+    """
+
+    # Why this descent cannot be recorded and replayed; None if it can.
+    obstacle: str | None = "of the optimizers, only plain Adam and AdamW can be captured"
+
+    def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
+        self.optimizer = optimizer
+        self.max_grad_norm = max_grad_norm
+        self.parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self.halted = torch.zeros((), dtype=torch.bool, device=self.parameters[0].device)
+
+    def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
+        """Descend on `loss`, and return the gradient's norm before clipping."""
+        self.optimizer.zero_grad()
+        loss.backward()
+        if TEAM.size > 1:
+            loss = TEAM.mean(loss.detach())
+            for each in (each for each in self.parameters if each.requires_grad):
+                each.grad = TEAM.mean(
+                    torch.zeros_like(each) if each.grad is None else each.grad.contiguous()
+                )
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
+        self._halt_if(veto, loss, norm)
+        if not self.halted:
+            self.optimizer.step()
+        return norm
+
+    def settings(self) -> Any:
+        """The Python values that a recording of `step` would freeze."""
+        return self.max_grad_norm
+
+    @contextmanager
+    def transaction(self, buffers: Iterable[torch.Tensor]) -> Iterator[None]:
+        """Clear `halted`. If the block raises, restore weights, buffers and optimizer state."""
+        self.halted.zero_()
+        tensors = [*self._begin(), *buffers]
+        had_state = set(self.optimizer.state)
+        saved = [tensor.detach().clone() for tensor in tensors]
+        try:
+            yield
+        except BaseException:
+            for tensor, before in zip(tensors, saved, strict=True):
+                tensor.detach().copy_(before)
+            for parameter in set(self.optimizer.state) - had_state:
+                del self.optimizer.state[parameter]
+            raise
+
+    def _begin(self) -> list[torch.Tensor]:
+        """Get ready for an update, and return the tensors that it changes."""
+        states = self.optimizer.state.values()
+        return self.parameters + [t for own in states for t in own.values() if torch.is_tensor(t)]
+
+    def _halt_if(self, veto: torch.Tensor, loss: torch.Tensor, norm: torch.Tensor) -> None:
+        total = loss.detach() + norm
+        self.halted |= veto | ~(total.abs() < torch.inf)

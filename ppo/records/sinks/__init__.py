@@ -1,0 +1,1 @@
+"""The places that a run's metrics are written to."""

@@ -1,0 +1,1 @@
+"""One call of `train`: its folder, signals, validation, checkpoints and resuming."""

@@ -1,0 +1,97 @@
+"""Opening a run to go on with it."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from ppo.config.keys import Config
+from ppo.config.loading import load_config, load_run_config
+from ppo.config.policy_keys import require_same_policy
+from ppo.config.schedule_keys import is_trainable
+from ppo.errors import ConfigError
+from ppo.policy.loading import load_weights
+from ppo.records.checkpoints import checkpoint_path, load_checkpoint
+from ppo.records.run_folder import RunFolder
+from ppo.system.ranks import TEAM
+
+if TYPE_CHECKING:
+    from ppo.trainer import PPO
+
+Agent = TypeVar("Agent", bound="PPO")
+
+
+@dataclass
+class SavedRun:
+    config: Config  # that it was trained with so far
+    checkpoint: dict[str, Any] | None  # None if it was killed before its first
+    fell_back: bool  # from a damaged `last`
+    folder: RunFolder | None = None  # rank 0 alone holds it
+
+
+def resume(
+    kind: type[Agent], run: str | os.PathLike[str], overrides: Sequence[str], arguments: Any
+) -> Agent:
+    """An agent with the run's policy and counters. `train` restores the rest."""
+    TEAM.join()
+    with ExitStack() as on_failure:
+        folder = None
+        if TEAM.leads:  # the others need not see the run's folder
+            folder = _lock(Path(run).expanduser())
+            on_failure.callback(folder.release)
+        config, saved = TEAM.from_leader(lambda: _read(Path(run).expanduser(), overrides))
+        agent = kind(config, **arguments)
+        on_failure.callback(agent.close)
+        agent.saved_run, saved.folder = saved, folder
+        if (checkpoint := saved.checkpoint) is not None:
+            load_weights(agent.policy, checkpoint)
+            agent.steps = checkpoint["training"]["steps"]
+            agent.iteration = checkpoint["training"]["iteration"]
+        on_failure.pop_all()
+    return agent
+
+
+def _lock(path: Path) -> RunFolder:
+    if path.is_file():
+        raise ConfigError(
+            f"{path} is a file. Resume a run's folder, or start a new run from this file with "
+            "run.init_from"
+        )
+    if not _has_checkpoint(path) and (not (path / "config.yaml").is_file() or _has_trained(path)):
+        load_checkpoint(path, "last")  # for its error
+    return RunFolder(path)
+
+
+def _read(path: Path, overrides: Sequence[str]) -> tuple[Config, SavedRun]:
+    source, checkpoint = load_checkpoint(path, "last") if _has_checkpoint(path) else (path, None)
+    saved = {} if checkpoint is None else checkpoint["config"]
+    before = load_config(saved or path / "config.yaml")
+    config = load_run_config(saved, path / "config.yaml", overrides)
+    with config.origin.locating():
+        _refuse_changes(config, before)
+    if checkpoint is None:  # it begins again, and that includes run.init_from
+        config.origin.resuming, config = False, config.replace("run", dir=None)
+    return config, SavedRun(before, checkpoint, fell_back=source.name == "previous.pt")
+
+
+def _has_checkpoint(path: Path) -> bool:
+    return any(checkpoint_path(path, name).exists() for name in ("last", "previous"))
+
+
+def _has_trained(path: Path) -> bool:
+    """Whether starting again would wipe results whose checkpoints someone has removed."""
+    results = path / "results.csv"
+    return results.is_file() and results.read_bytes().count(b"\n") > 1
+
+
+def _refuse_changes(config: Config, before: Config) -> None:
+    require_same_policy(config, before)
+    stds = config.ppo.std, before.ppo.std
+    if stds[0] != stds[1] and any(std is not None and is_trainable(std) for std in stds):
+        raise ConfigError("a trainable std is part of the policy, which is trained", "ppo.std")
+    for name in "seed", "init_from", "dir":
+        value = getattr(config.run, name)
+        if value not in (None, getattr(before.run, name)):
+            raise ConfigError("cannot change once a run has begun", f"run.{name}")

@@ -1,0 +1,1 @@
+"""Finding, checking and saving what a subclass of PPO adds."""

@@ -1,0 +1,1 @@
+"""What surrounds the gradient steps of an update: guards, statistics and retries."""

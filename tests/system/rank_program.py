@@ -1,0 +1,113 @@
+"""What each rank runs for test_torchrun.py. It leaves what it saw in rank-N.pt."""
+
+import os
+import signal
+import sys
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from ppo import PPO, PPOError, PPOWarning, load_config
+from ppo.system.ranks import TEAM
+from tests.harness import EVERYTHING, make_agent, weights
+from tests.toy_envs import Counter, Faulty
+
+JOINED = "env.id=Pendulum-v1 env.num_envs=4 ppo.minibatch_size=64 ppo.epochs=3"
+
+
+class Uneven(PPO):
+    """Has a module that each rank would start differently, and stops on rank 1 alone."""
+
+    def on_train_start(self):
+        self.extra, self.seen = nn.Linear(1, 1), []
+
+    def losses(self, batch, output):
+        return super().losses(batch, output) | {"own": self.extra(output.value[:, None]).mean()}
+
+    def on_iteration_end(self, metrics):
+        self.seen.append(dict(metrics))
+        if TEAM.rank == 1 and self.iteration == 3:
+            self.stop()
+
+
+class Poisoned(PPO):
+    def losses(self, batch, output):
+        poison = torch.inf if TEAM.rank == 1 and self.iteration == 1 else 0.0
+        return super().losses(batch, output) | {"own": torch.tensor(poison)}
+
+
+class Sgd(PPO):
+    def build_optimizer(self, groups):
+        return torch.optim.SGD(groups, momentum=0.9)
+
+
+class Mortal(PPO):
+    """Rank 1 is killed once, if there is a file named fuse."""
+
+    def on_iteration_start(self):
+        if TEAM.rank == 1 and self.iteration == 3 and Path("fuse").exists():
+            Path("fuse").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+
+def one_update(kind):
+    agent = make_agent(JOINED, cls=kind)
+    agent.prepare()
+    torch.manual_seed(TEAM.rank)
+    rollout = agent.collect()
+    seen = {
+        "rollout": {
+            name: each.clone() for name, each in vars(rollout).items() if torch.is_tensor(each)
+        }
+    }
+    agent.estimate(rollout)
+    seen["metrics"] = agent.update(rollout)
+    return seen | {"advantages": agent.samples.advantages, "weights": weights(agent.policy)}
+
+
+def failure(name, *overrides, **arguments):
+    agent = make_agent(*overrides, f"run.dir={name}", **arguments)
+    try:
+        agent.train()
+    except PPOError as error:
+        return type(error).__name__, str(error), weights(agent.network)
+    return None
+
+
+def talk_last_through_slow_threads():
+    """As on a busy machine, gloo is still tidying up after this message when Python exits."""
+    cpus = sorted(os.sched_getaffinity(0))
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(OSError):  # a thread may have ended
+            os.sched_setaffinity(int(task.name), {cpus[TEAM.rank % len(cpus)]})
+            if "gloo_runloop" in (task / "comm").read_text():
+                os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
+    sys.setswitchinterval(0.05)
+    TEAM.gather(None)
+
+
+def main():
+    warnings.simplefilter("error", PPOWarning)
+    TEAM.join()
+    seen = {"adam": one_update(PPO), "sgd": one_update(Sgd)}
+    agent = make_agent(EVERYTHING[1], "ppo.target_kl=1e-4 ppo.epochs=20 run.dir=all", cls=Uneven)
+    agent.train()
+    seen["all"] = weights(agent.policy) | weights(agent.extra), agent.seen
+
+    def env():
+        return Faulty("observation", at=20) if TEAM.rank == 1 else Counter(20)
+
+    seen["env nan"] = failure("env-nan", env=env, eval_env=Counter)
+    seen["loss nan"] = failure("loss-nan", cls=Poisoned)
+    short = ["ppo.total_steps=40_000", "eval.every=0", "eval.test_episodes=10", "run.device=cpu"]
+    agent = PPO(load_config("cartpole", short))
+    seen["cartpole"] = agent.train().mean_return
+    torch.save(seen, f"rank-{TEAM.rank}.pt")
+    talk_last_through_slow_threads()
+
+
+if __name__ == "__main__":
+    main()
