@@ -79,7 +79,8 @@ def assemble(
         check_rollout_fits(config)
 
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
-        envs = open_envs(config, share(config.env.num_envs, "env.num_envs"), env)
+        count = share(config.env.num_envs, "env.num_envs")
+        envs = open_envs(config, count, env, first_env=TEAM.rank * count)
         on_failure.callback(envs.close)
         config = resolve_spaces(config, envs, env)
         # Only a reset shows where the masks are. These episodes are the first of the training.

@@ -241,6 +241,10 @@ class PPOConfig(Section):
         return self
 
 
+class EvalEnvConfig(Section):
+    id: str | None = None
+
+
 class EvalConfig(Section):
     every: CountOrZero = 10_000
     episodes: Count = 10
@@ -249,6 +253,7 @@ class EvalConfig(Section):
     random_when_stuck: bool = False
     video: bool = False
     video_steps: Count = 500
+    env: EvalEnvConfig = EvalEnvConfig()
 
 
 class RunConfig(Section):

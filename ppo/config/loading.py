@@ -177,7 +177,12 @@ class _Layers:
         with self.origin.locating():
             config = validate(Config, self.data)
         # Remember where the user's modules were found, so that the run opens from any folder.
-        references = [config.agent, config.env.id, *(each.id for each in config.env.wrappers)]
+        references = [
+            config.agent,
+            config.env.id,
+            config.eval.env.id,
+            *(each.id for each in config.env.wrappers),
+        ]
         found = folders_holding(references, [*(file.parent for file in self._files), Path()])
         python_path = list(dict.fromkeys([*config.python_path, *found]))
         config = config.model_copy(update={"python_path": python_path})
@@ -195,7 +200,16 @@ def _with_absolute_path(data: Any, key: tuple[str, ...], folder: Path) -> Any:
 
 
 def _merge(base: Any, new: Any, key: str) -> Any:
-    if new is None and key in ("env", "network", "ppo", "eval", "run", "options", "env.tasks"):
+    if new is None and key in (
+        "env",
+        "network",
+        "ppo",
+        "eval",
+        "run",
+        "options",
+        "env.tasks",
+        "eval.env",
+    ):
         new = {}  # a heading whose keys are all commented out
     if not isinstance(new, Mapping):
         return new

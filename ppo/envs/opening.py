@@ -16,18 +16,22 @@ from ppo.envs.quiet import QuietBackend, silence
 from ppo.envs.workers.process_backend import ProcessBackend
 from ppo.envs.workers.timing import judge_workers, workers_obstacle
 from ppo.errors import ConfigError, PPOError, warn
-from ppo.system.ranks import TEAM
 
 
 def open_envs(
-    config: Config, count: int, source: EnvSource | None = None, evaluating: bool = False
+    config: Config,
+    count: int,
+    source: EnvSource | None = None,
+    evaluating: bool = False,
+    *,
+    first_env: int = 0,
 ) -> Backend:
     """About `count` envs: a vector env has its own number, and tasks are evaluated evenly.
 
-    `source` stands in for `env.id`.
+    `source` stands in for `env.id`. `first_env` is the number of env 0 among those of all ranks.
     """
     with silence() if config.env.quiet else nullcontext(), ExitStack() as on_failure:
-        envs = _open(config, count, source, evaluating)
+        envs = _open(config, count, source, evaluating, first_env)
         on_failure.callback(envs.close)
         if isinstance(envs, VectorBackend):
             _check_vector_keys(envs, config)
@@ -37,16 +41,16 @@ def open_envs(
     return cast(Backend, QuietBackend(envs)) if config.env.quiet else envs
 
 
-def _open(config: Config, count: int, source: EnvSource | None, evaluating: bool) -> Backend:
+def _open(
+    config: Config, count: int, source: EnvSource | None, evaluating: bool, first_env: int
+) -> Backend:
     if isinstance(source, VectorEnv):
         if config.env.kwargs:
             raise ConfigError("has no effect on a vector env that is already built", "env.kwargs")
         if config.env.tasks.embeddings:
             raise ConfigError("has no effect on a vector env that is already built", "env.tasks")
         return VectorBackend(source, config, owned=False)
-    builder = EnvBuilder(
-        config, source, evaluating, first_env=0 if evaluating else TEAM.rank * count
-    )
+    builder = EnvBuilder(config, source, evaluating, first_env)
     backend = config.env.backend
     if builder.tasks is not None:
         count = builder.tasks.env_count(count, config.env.num_envs)
