@@ -9,18 +9,23 @@ __version__ = "0.1.0"
 _MODULES = {
     "PPO": "trainer",
     "ActorCritic": "policy.network",
+    "ArrayDict": "arrays",
     "Batch": "rollout.minibatches",
     "Config": "config.keys",
     "ConfigError": "errors",
+    "ConvLayer": "config.keys",
     "CustomLRScheduler": "optim.learning_rate",
+    "Distribution": "policy.distributions",
     "EnvError": "errors",
     "Evaluation": "evaluation.evaluator",
     "KeepFeatures": "envs.wrappers",
+    "NetworkSpec": "policy.spec",
     "NonFiniteError": "errors",
     "Output": "policy.network",
     "PPOError": "errors",
     "PPOWarning": "errors",
     "Policy": "policy.policy",
+    "RecurrentState": "policy.memory",
     "Rollout": "rollout.buffer",
     "Schedule": "config.schedule_keys",
     "Scheduler": "optim.scheduler",
@@ -41,7 +46,9 @@ _MODULES = {
 }
 
 if TYPE_CHECKING:
+    from ppo.arrays import ArrayDict as ArrayDict
     from ppo.config.keys import Config as Config
+    from ppo.config.keys import ConvLayer as ConvLayer
     from ppo.config.loading import load_config as load_config
     from ppo.config.schedule_keys import Schedule as Schedule
     from ppo.config.schedule_keys import is_trainable as is_trainable
@@ -60,11 +67,14 @@ if TYPE_CHECKING:
     from ppo.optim.learning_rate import get_lr_scheduler as get_lr_scheduler
     from ppo.optim.scheduler import Scheduler as Scheduler
     from ppo.optim.scheduler import get_scheduler as get_scheduler
+    from ppo.policy.distributions import Distribution as Distribution
     from ppo.policy.layers import get_non_linearity as get_non_linearity
     from ppo.policy.loading import load_policy as load_policy
+    from ppo.policy.memory import RecurrentState as RecurrentState
     from ppo.policy.network import ActorCritic as ActorCritic
     from ppo.policy.network import Output as Output
     from ppo.policy.policy import Policy as Policy
+    from ppo.policy.spec import NetworkSpec as NetworkSpec
     from ppo.rollout.buffer import Rollout as Rollout
     from ppo.rollout.minibatches import Batch as Batch
     from ppo.spaces.batching import add_batch_dimension as add_batch_dimension

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ppo.command import at_least, load_arguments, make_parser, run_command
+from ppo.config.keys import EvalEnvConfig
 from ppo.config.loading import override_saved_config
 from ppo.errors import ConfigError
 
@@ -54,6 +55,7 @@ def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
     config = load_arguments(source, overrides).replace(
         "run", dir=None, device="cpu", engine="eager"
     )
+    config = config.replace("eval", env=EvalEnvConfig())
     config = config.replace("ppo", total_steps=1)  # so that no workers are started
     from ppo.trainer import PPO
 
@@ -68,6 +70,7 @@ def _from_run(source: str, overrides: Sequence[str]) -> "Collector":
 
     policy = load_policy(source)
     config = override_saved_config(policy.config, overrides)
+    config = config.replace("eval", env=EvalEnvConfig())  # the picture is of the training env
     with config.origin.locating():
         envs = Evaluator(policy, config).open(episodes=1)
     seed_everything(config.run.seed)

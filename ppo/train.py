@@ -82,14 +82,13 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _train_new(config: Config) -> None:
-    from ppo.system.ranks import TEAM
+    from ppo.assembly.joining import join_ranks
     from ppo.trainer import PPO
 
     begun = None
     if (job := torchrun_job()) is not None:  # which runs this same command again after a failure
         config.origin.job = f"{job} {hashlib.sha256(config.model_dump_json().encode()).hexdigest()}"
-        TEAM.join()
-        begun = TEAM.from_leader(lambda: folder_of_job(config))
+        begun = join_ranks().from_rank0(lambda: folder_of_job(config))
     (PPO(config) if begun is None else PPO.resume(begun)).train()
 
 

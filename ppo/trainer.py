@@ -1,6 +1,6 @@
 """Proximal Policy Optimization (Schulman et al. 2017): collect, estimate advantages, update."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
@@ -9,31 +9,31 @@ from typing import Any, ClassVar, Self
 import torch
 from torch.nn.functional import mse_loss
 
-from ppo.assembly import parts as assembly
+from ppo.assembly.agent_spec import agent_class, describe_agent
 from ppo.assembly.hardware import using_threads
+from ppo.assembly.joining import join_ranks
+from ppo.assembly.learning import build_learner
+from ppo.assembly.parts import assemble
 from ppo.config import keys
 from ppo.config.loading import ConfigSource
 from ppo.diagnostics.nan_report import DIVERGED
 from ppo.envs.making.builder import EnvSource
+from ppo.errors import PPOError
 from ppo.evaluation.evaluator import Evaluation
 from ppo.optim.adam import get_optimizer
-from ppo.optim.flat_adam import gradient_step_for
-from ppo.optim.learning_rate import LearningRates
-from ppo.optim.scheduled_values import ScheduledValues
 from ppo.policy.network import ActorCritic, Output
-from ppo.policy.normalizers import RewardScaler
 from ppo.rollout.advantages import generalized_advantages, standardize
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
 from ppo.rollout.sampling import draw_epochs
-from ppo.session import resume as resuming
-from ppo.session.session import Monitor
-from ppo.subclassing import checks
+from ppo.session.resume import SavedRun, opening_run
+from ppo.session.session import Session
+from ppo.subclassing import checks, constructor
+from ppo.subclassing.attributes import AgentAttributes
 from ppo.subclassing.modules import AgentModules
-from ppo.system.ranks import TEAM
+from ppo.subclassing.namespace import Namespace, PartView, check_methods, declare_unsaved
 from ppo.system.seeding import Stream, derive_seed, seed_everything
-from ppo.update.review import UpdateReview
-from ppo.update.rollbacks import Rollbacks
+from ppo.update.rollbacks import retry_on_nan
 
 Tensor = torch.Tensor
 
@@ -43,14 +43,13 @@ class PPO:
 
     `config` is a path, a shipped config's name, a dict or a Config. `env` stands in for `env.id`:
     a function that builds one env, or a VectorEnv. `eval_env` does the same for evaluation alone.
+
+    Private names here begin with two underscores, so that no name in a subclass can clash.
     """
 
     network_class: ClassVar[type[ActorCritic]] = ActorCritic
     Options = keys.Options
-
-    def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
-        # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
-        return super().__new__(assembly.agent_class(cls, config) if cls is PPO else cls)
+    __arguments: dict[str, Any]  # those that a subclass's constructor adds
 
     def __init__(
         self,
@@ -58,126 +57,113 @@ class PPO:
         env: EnvSource | None = None,
         eval_env: EnvSource | None = None,
     ) -> None:
-        parts = assembly.assemble(type(self), config, env, eval_env)
-        self.config, self.options, self.policy = parts.config, parts.options, parts.policy
-        self.hardware, self.device = parts.hardware, parts.hardware.device
+        parts = assemble(describe_agent(type(self), PPO), config, env, eval_env, join_ranks())
+        self.config, self.options, self.scheduled = parts.config, parts.options, parts.scheduled
+        self.policy, self.device = parts.policy, parts.hardware.device
         self.observation_space = self.policy.observation_space
         self.action_space = self.policy.action_space
-        self.collector, self.evaluator = parts.collector, parts.evaluator
-        self.reward_scaler = RewardScaler(self.collector.envs.num_envs, self.config.ppo.gamma)
-        self.scheduled = ScheduledValues(self.config, self.options, self.device)
-        self._engine_choice = parts.engine
-        self.steps = self.iteration = 0
         self.run_dir: Path | None = None
-        self.saved_run: resuming.SavedRun | None = None
-        self._stopping = False
-        self._review, self._rollbacks = UpdateReview(self), Rollbacks(self)
-        self.owned = AgentModules(self)
 
-    @classmethod
-    def resume(
-        cls, run: str | PathLike[str], overrides: Sequence[str] = (), **arguments: Any
-    ) -> Self:
-        """The agent of a run folder, ready to `train` on. `arguments` go to its constructor."""
-        return resuming.resume(cls, run, overrides, arguments)
-
-    @property
-    def network(self) -> ActorCritic:
-        return self.policy.network
+        self.__parts, self.__progress, self.__ranks = parts, parts.progress, parts.ranks
+        self.__saved_run: SavedRun | None = None
+        self.__samples: Batch
+        self.__has_samples = False
+        # These two look after whatever a subclass puts on `self`.
+        namespace, moments = Namespace(self), [*parts.reward_scaler.moments.buffers()]
+        self.__modules = AgentModules(namespace, self.network, type(self) is not PPO, moments)
+        self.__attributes = AgentAttributes(namespace, self.network, self.__arguments)
+        if type(self).__init__ is PPO.__init__:
+            self.__attributes.note_constructed()
 
     # The algorithm.
 
     def train(self) -> Evaluation:
         """Train for `ppo.total_steps`, and return the final policy's test score."""
-        with self.hardware.in_use(), Monitor(self) as monitor:
-            seed_everything(derive_seed(self.config.run.seed, Stream.TRAINING) + TEAM.rank)
+        if self.run_dir is not None:
+            raise PPOError(
+                f"This agent has already trained, in {self.run_dir}. Make a new one, or go on "
+                "with PPO.resume."
+            )
+        parts, progress = self.__parts, self.__progress
+        self.__attributes.note_script()
+        with parts.hardware.in_use(), Session(parts, self.__saved_run, self.close) as session:
+            self.run_dir = session.run_dir
+            seed_everything(derive_seed(self.config.run.seed, Stream.TRAINING) + self.__ranks.rank)
             self.on_train_start()
             self.prepare()
-            monitor.begin()
-            while self.steps < self.config.ppo.total_steps and not self._stopping:
+            session.begin(self.__learner, self.__attributes)
+            rates = self.__learner.learning_rates
+            while self.steps < self.config.ppo.total_steps and not progress.stopping:
                 self.on_iteration_start()
                 rollout = self.collect()
                 self.estimate(rollout)
-                metrics = self._rollbacks.update(rollout)  # self.update, repeated if allowed
+                metrics = retry_on_nan(self.update, rollout, rates, self.config.ppo, progress)
                 self.iteration += 1
-                monitor.measure(metrics)
+                session.measure(metrics)
                 self.step_schedules(metrics)
-                monitor.evaluate_if_due(metrics)
+                session.evaluate_if_due(metrics)
                 self.on_iteration_end(metrics)
-                monitor.record(metrics)
-            result = monitor.finish()
+                session.record(metrics)
+            result = session.finish(self.evaluate)
             self.on_train_end()
         return result
 
     def collect(self) -> Rollout:
-        """Play `ppo.rollout_steps` in every env, and move the result to the device."""
-        with using_threads(self.hardware.acting_threads):
-            rollout = self.collector.collect()
-        self.steps += sum(TEAM.gather(int(rollout.valid.sum())))
+        """Play `ppo.rollout_steps` in every env, and add values and log-probabilities."""
+        with using_threads(self.__parts.hardware.acting_threads):
+            rollout = self.__parts.collector.collect()
+        self.steps += sum(self.__ranks.gather(int(rollout.valid.sum())))
         rollout = rollout.to(self.device)
         rollout.score(self.network)
         return rollout
 
     def estimate(self, rollout: Rollout) -> None:
-        """Turn a rollout into `self.samples`, which minibatches are drawn from."""
-        rollout.rewards = checks.rewards(self, rollout, self.compute_rewards(rollout))
+        """Turn a rollout into samples with advantages, which minibatches are drawn from."""
+        rewards = checks.rewards(type(self).__name__, rollout, self.compute_rewards(rollout))
         if (limit := self.config.ppo.reward_clip) is not None:
-            rollout.rewards = rollout.rewards.clamp(-limit, limit)
+            rewards = rewards.clamp(-limit, limit)
         if self.config.ppo.normalize_rewards:
-            rollout.rewards = self.reward_scaler(rollout.rewards, rollout.ended, rollout.valid)
-        samples = Batch.from_rollout(rollout, *self._estimates(rollout), self.config.ppo)
-        self.samples: Batch = getattr(self, "samples", samples)
-        self.samples.refill(samples)
-
-    def _estimates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        advantages, returns = checks.estimates(self, rollout, self.compute_advantages(rollout))
-        if self.config.ppo.normalize_advantages:
-            advantages = standardize(advantages, rollout.valid)
-        return advantages, returns
-
-    def _recompute_advantages(self, rollout: Rollout) -> None:
-        revalued = rollout.revalued(self.network)
-        # If the weights have blown up, the next step will halt, and its review name the cause.
-        if all(TEAM.gather(bool((revalued.values + revalued.next_values).isfinite().all()))):
-            for own, new in zip(self.samples.estimates, self._estimates(revalued), strict=True):
-                own.copy_(new.flatten())
+            rewards = self.__parts.reward_scaler(rewards, rollout.ended, rollout.valid)
+        rollout.rewards = rewards
+        samples = Batch.from_rollout(rollout, *self.__estimates(rollout), self.config.ppo)
+        if self.__has_samples:
+            self.__samples.refill(samples)  # in the same tensors, which a fast engine reads
+        else:
+            self.__samples, self.__has_samples = samples, True
 
     def update(self, rollout: Rollout) -> dict[str, float]:
-        """Epochs of minibatch steps. An update that fails is undone as a whole."""
-        if not all(TEAM.gather(bool(rollout.valid.any()))):
+        """Take epochs of minibatch steps, and return their metrics. A failed update is undone."""
+        if not all(self.__ranks.gather(bool(rollout.valid.any()))):
             return {}  # a one-step rollout in which every env was only being reset
-        ppo = self.config.ppo
-        epochs = draw_epochs(rollout.valid, self.samples.priorities, ppo)
-        results = []
-        # Steps after a halt change nothing, so the host need not otherwise look between epochs.
-        pauses = ppo.target_kl or ppo.recompute_advantages
-        with self.descent.transaction([*self.owned.buffers(), *self.samples.estimates]):
-            with TEAM.stepping():
-                self.engine.start(epochs[0, 0])
-                for epoch, minibatches in enumerate(epochs if pauses else [epochs.flatten(0, 1)]):
-                    if epoch and ppo.recompute_advantages:
-                        self._recompute_advantages(rollout)
-                    results.append(self.engine.run(minibatches))
-                    if self.descent.halted:
-                        break
-                TEAM.copy_leaders(self.owned.common_tensors())
-            return self._review(rollout, epochs, results)
+        ppo, samples = self.config.ppo, self.__samples
+        epochs = draw_epochs(rollout.valid, samples.priorities, ppo, self.__ranks)
+        with self.__learner.updating(rollout, samples, epochs, self.forward, ppo) as update:
+            for epoch, minibatches in enumerate(epochs):
+                if epoch > 0 and ppo.recompute_advantages:
+                    self.__recompute_advantages(rollout)
+                for indices in minibatches:
+                    update.step(indices)  # `minibatch_step`, as the engine runs it
+                halted = update.end_epoch()
+                if halted:
+                    break
+        return update.metrics
 
     def minibatch_step(self, indices: Tensor) -> dict[str, Tensor]:
-        """One gradient step. Tensors only, of fixed shapes: nothing here reads the device."""
-        own = self.objective(indices)
-        results = TEAM.means(own)  # over the processes, if torchrun has started several
+        """Take one gradient step. It uses tensors of fixed shapes, and never reads the device."""
+        local = self.objective(indices)
+        results = self.__ranks.means(local)  # over the processes, if torchrun has started several
         veto = results["diverged"]
         if self.config.ppo.target_kl is not None:
             veto = veto | (results["update/approx_kl"] > 1.5 * self.config.ppo.target_kl)
-        results["update/gradient_norm"] = self.descent.step(own["loss/total"], veto)
-        return results | {"halted": self.descent.halted}
+        gradient_step = self.__learner.gradient_step
+        results["update/gradient_norm"] = gradient_step.step(local["loss/total"], veto)
+        return results | {"halted": gradient_step.halted}
 
     def objective(self, indices: Tensor) -> dict[str, Tensor]:
-        """The losses of one minibatch, and how far the policy has moved on it."""
-        batch = self.samples.select(indices)
+        """Return the losses of one minibatch, and how far the policy has moved on it."""
+        batch = self.__samples.select(indices)
         output = self.forward(batch)
-        losses = checks.losses(self, self.losses(batch, output))
+        losses = checks.losses(type(self).__name__, self.losses(batch, output))
         with torch.no_grad():
             log_ratio = output.log_prob - batch.old_log_probs
             change = log_ratio.expm1()  # the ratio minus 1
@@ -191,24 +177,43 @@ class PPO:
         return named | {"loss/total": reduce(torch.add, losses.values())} | movement
 
     def forward(self, batch: Batch) -> Output:
+        """Run the network on a minibatch, and add the ratio r = pi(a|s) / pi_old(a|s)."""
         output = self.network.checked_output(batch.states, batch.masks, batch.recall)
         output.log_prob = output.distribution.log_prob(batch.actions)
         output.ratio = (output.log_prob - batch.old_log_probs).exp()
         return output
 
     def step_schedules(self, metrics: dict[str, float]) -> None:
-        # Once per iteration. A vector env that spends steps on resets needs extra iterations to
-        # reach the budget; schedules sit those out, so that they still end with the run.
-        if self.steps // self.config.rollout_size > self.scheduled.iteration:
-            self.learning_rates.step(metrics["update/approx_kl"])
+        """Advance the learning rates and the other schedules by one iteration."""
+        # A vector env that spends steps on resets needs extra iterations to reach the budget.
+        # Schedules sit those out, so that they still end with the run.
+        is_due = self.steps // self.config.rollout_size > self.scheduled.iteration
+        if is_due and "update/approx_kl" in metrics:  # which is missing if there was no update
+            self.__learner.learning_rates.step(metrics["update/approx_kl"])
             self.scheduled.step()
             if "std" in self.scheduled:
                 self.network.set_std(self.scheduled["std"])
 
+    def __estimates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        result = self.compute_advantages(rollout)
+        advantages, returns = checks.estimates(type(self).__name__, rollout, result)
+        if self.config.ppo.normalize_advantages:
+            advantages = standardize(advantages, rollout.valid, self.__ranks)
+        return advantages, returns
+
+    def __recompute_advantages(self, rollout: Rollout) -> None:
+        revalued = rollout.revalued(self.network)
+        # If the weights have blown up, the next step will halt, and its review name the cause.
+        is_finite = bool((revalued.values + revalued.next_values).isfinite().all())
+        if all(self.__ranks.gather(is_finite)):
+            advantages, returns = self.__estimates(revalued)
+            self.__samples.advantages.copy_(advantages.flatten())
+            self.__samples.returns.copy_(returns.flatten())
+
     # The objective. Override any of these.
 
     def losses(self, batch: Batch, output: Output) -> dict[str, Tensor]:
-        """Named scalars. Their sum is minimised, and each is logged as loss/<name>."""
+        """Return named scalars. Their sum is minimised, and each is logged as loss/<name>."""
         entropy_term = self.scheduled["entropy_coef"]
         if not self.scheduled.is_zero("entropy_coef"):  # spares a tenth of the step
             entropy_term = entropy_term * self.entropy_loss(batch, output)
@@ -219,13 +224,16 @@ class PPO:
         }
 
     def policy_loss(self, batch: Batch, output: Output) -> Tensor:
-        clip = self.scheduled["clip"]
-        gain = output.ratio * batch.advantages
-        clipped_gain = output.ratio.detach().clamp(1 - clip, 1 + clip) * batch.advantages
-        # The minimum of the two. The clipped one wins only where it is flat, so needs no gradient.
-        return -batch.mean(torch.where(clipped_gain < gain, clipped_gain, gain))
+        """Return -L^CLIP, where L^CLIP = mean(min(r A, clip(r, 1 - eps, 1 + eps) A))."""
+        eps = self.scheduled["clip"]
+        unclipped = output.ratio * batch.advantages
+        # Where the clipped term is the smaller one it is constant, so it needs no gradient.
+        clipped = output.ratio.detach().clamp(1 - eps, 1 + eps) * batch.advantages
+        # Not torch.minimum, which would halve the gradient wherever the two are equal.
+        return -batch.mean(torch.where(clipped < unclipped, clipped, unclipped))
 
     def value_loss(self, batch: Batch, output: Output) -> Tensor:
+        """Return the mean squared error of the values, clipped if `ppo.value_clip` is set."""
         errors = mse_loss(output.value, batch.returns, reduction="none")
         if (clip := self.config.ppo.value_clip) is not None:
             clipped = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
@@ -233,14 +241,15 @@ class PPO:
         return batch.mean(errors)
 
     def entropy_loss(self, batch: Batch, output: Output) -> Tensor:
+        """Return minus the policy's mean entropy."""
         return -batch.mean(output.distribution.entropy())
 
     def compute_rewards(self, rollout: Rollout) -> Tensor:
-        """The rewards to learn from, [time, env]. Reported returns stay the env's own."""
+        """Return the rewards to learn from, [time, env]. Reported returns stay the env's own."""
         return rollout.rewards
 
     def compute_advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
-        """The advantages, and the returns that the critic learns. Both are [time, env]."""
+        """Return the advantages (GAE) and the critic's targets, each [time, env]."""
         advantages = generalized_advantages(
             rollout.rewards,
             rollout.values,
@@ -253,57 +262,123 @@ class PPO:
         return advantages, advantages + rollout.values
 
     def build_optimizer(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        """`groups` are torch parameter groups named "policy" and "value", with their rates."""
+        """Return the optimizer for two parameter groups, named "policy" and "value"."""
         policy, value = groups
         return get_optimizer(policy["params"], value["params"], policy["lr"], value["lr"])
 
     # Hooks.
 
     def on_train_start(self) -> None:
-        """The last chance to add modules."""
+        """Run before the optimizer is built, which makes it the last place to add modules."""
 
     def on_iteration_start(self) -> None:
-        """Before each rollout."""
+        """Run before each rollout."""
 
     def on_iteration_end(self, metrics: dict[str, float]) -> None:
-        """After each update. Whatever is added to `metrics` is logged."""
+        """Run after each update. Whatever is added to `metrics` is logged."""
 
     def on_train_end(self) -> None:
-        """After the final test of a run that did not fail."""
+        """Run after the final test of a run that did not fail."""
 
     # Using the agent.
+
+    @classmethod
+    def resume(
+        cls, run: str | PathLike[str], overrides: Sequence[str] = (), **arguments: Any
+    ) -> Self:
+        """Return the agent of a run folder, ready to `train` on.
+
+        Its constructor gets the arguments that the run began with, and `arguments` over those.
+        """
+        with opening_run(run, overrides, join_ranks()) as (config, saved):
+            kind = agent_class(cls, config) if cls is PPO else cls
+            agent = kind(config, **constructor.restore_arguments(kind, saved.arguments, arguments))
+            agent.__saved_run = saved
+            try:
+                saved.restore_policy(agent.__parts)
+            except BaseException:
+                agent.close()
+                raise
+        return agent
 
     def evaluate(
         self, episodes: int | None = None, *, seed: int | None = None, deterministic: bool = True
     ) -> Evaluation:
         """Score the current policy on test seeds, which never choose `best`."""
         try:
-            with self.hardware.in_use():
-                return self.evaluator.test(episodes, seed, deterministic)
+            with self.__parts.hardware.in_use():
+                return self.__parts.evaluator.test(episodes, seed, deterministic)
         finally:
-            self.evaluator.close()
+            self.__parts.evaluator.close()
 
     def stop(self) -> None:
-        """From a hook: end training after this iteration, as if the budget were spent."""
-        self._stopping = True
+        """End training after this iteration, as if the budget were spent. Call it from a hook."""
+        self.__progress.stopping = True
 
     def close(self) -> None:
         """Close the envs. `train` does it itself."""
-        self.collector.envs.close()
-        self.evaluator.close()
-        if self.saved_run is not None and self.saved_run.folder is not None:
-            self.saved_run.folder.release()
+        self.__parts.collector.envs.close()
+        self.__parts.evaluator.close()
+        if self.__saved_run is not None and self.__saved_run.folder is not None:
+            self.__saved_run.folder.release()
+
+    @property
+    def network(self) -> ActorCritic:
+        return self.policy.network
+
+    @property
+    def steps(self) -> int:
+        """The number of env steps so far, over all envs and ranks."""
+        return self.__progress.steps
+
+    @steps.setter
+    def steps(self, count: int) -> None:
+        self.__progress.steps = count
+
+    @property
+    def iteration(self) -> int:
+        """The number of finished updates."""
+        return self.__progress.iteration
+
+    @iteration.setter
+    def iteration(self, count: int) -> None:
+        self.__progress.iteration = count
+
+    # Setting up.
+
+    def __init_subclass__(cls, unsaved: Iterable[str] = (), **others: Any) -> None:
+        """Take `class Agent(PPO, unsaved=[...])`: the attributes to leave out of checkpoints."""
+        super().__init_subclass__(**others)
+        declare_unsaved(cls, unsaved)
+        constructor.call_after_constructor(cls, lambda agent: agent.__attributes.note_constructed())
+
+    def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
+        # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
+        agent = super().__new__(agent_class(cls, config) if cls is PPO else cls)
+        agent.__arguments = constructor.name_arguments(type(agent), args, kwargs)
+        return agent
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
-        """Built on first use, so that it includes the modules that a subclass adds."""
-        return self.build_optimizer(self.owned.parameter_groups())
+        """The optimizer. It is built on first use, so that it has the modules of a subclass."""
+        groups = self.__modules.parameter_groups(self.config.initial_learning_rates)
+        return self.build_optimizer(groups)
 
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
-        self.descent = gradient_step_for(self.optimizer, self.config.ppo.max_grad_norm)
-        TEAM.connect(self.device)
-        TEAM.copy_leaders(self.owned.common_tensors())
-        with self.config.origin.locating():
-            self.engine = assembly.minibatch_engine(self, self._engine_choice)
-            self.learning_rates = LearningRates(self.config, self.optimizer)
+        check_methods(self, PPO)
+        self.__learner = build_learner(
+            self.__parts,
+            self.optimizer,
+            self.__modules,
+            step=self.minibatch_step,
+            objective=self.objective if self.__modules.can_change else None,
+            settings=lambda: self.config.ppo.target_kl,
+        )
+        self.__attributes.note_start()
+
+    # For looking inside, as tests and benchmarks do. A subclass is free to take these names.
+    collector, evaluator = PartView("parts.collector"), PartView("parts.evaluator")
+    hardware, reward_scaler = PartView("parts.hardware"), PartView("parts.reward_scaler")
+    engine, learning_rates = PartView("learner.engine"), PartView("learner.learning_rates")
+    samples = PartView("samples")

@@ -18,7 +18,7 @@ def hand_made_step(overrides):
     probabilities = torch.tensor([[0.75, 0.25]] * 4, requires_grad=True)
     values = torch.tensor([1.0, 1.0, 0.0, 3.0], requires_grad=True)
     agent.network.forward = lambda states: Output(Categorical(probabilities.log()), values)
-    agent.samples = Batch(
+    agent._PPO__samples = Batch(
         indices=torch.arange(4),
         states=torch.zeros(4, 1, 4),
         actions=torch.tensor([0, 0, 1, 1]),

@@ -12,7 +12,6 @@ import torch
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
 from ppo.system.machine import usable_cpus
-from ppo.system.ranks import TEAM
 
 # Sizes of one call, in multiply-adds. Below them the fixed cost of launching kernels, or of waking
 # threads, is expected to exceed the arithmetic saved.
@@ -66,7 +65,11 @@ def _keep_freed_memory() -> None:
 
 
 def choose_hardware(
-    config: Config, work: int, env_device: torch.device | None = None, parallel_envs: bool = False
+    config: Config,
+    work: int,
+    env_device: torch.device | None = None,
+    parallel_envs: bool = False,
+    ranks: int = 1,
 ) -> Hardware:
     """`work` is the network's multiply-adds per sample; `env_device` is a tensor env's."""
     run, minibatch_work = config.run, work * config.ppo.minibatch_size
@@ -75,7 +78,7 @@ def choose_hardware(
         device, reason = env_device, "the env runs there"
     else:
         device, reason = _choose_device(run.device, minibatch_work)
-    if TEAM.size > 1 and device == torch.device("cuda"):
+    if ranks > 1 and device == torch.device("cuda"):
         device, _ = _choose_device(f"cuda:{os.environ['LOCAL_RANK']}", minibatch_work)
     # A small network acts sooner from a CPU copy than after a round trip to the GPU.
     small = work * config.env.num_envs < _WORK_PER_THREAD

@@ -5,7 +5,7 @@ from pathlib import Path
 from gymnasium import spaces
 
 from ppo.config.defaults import EnvFacts, resolve_defaults
-from ppo.config.keys import Config
+from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.references import is_importable, reference_to
 from ppo.config.text_files import read_text
 from ppo.envs.backend import Backend
@@ -17,14 +17,15 @@ from ppo.spaces.images import ImageTransform, image_size
 from ppo.spaces.kinds import AnyText, is_byte_image, is_normalizable, is_text
 from ppo.spaces.layout import Layout
 from ppo.spaces.vocabulary import Vocabulary, split_words
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import Ranks
 from ppo.system.seeding import Stream, derive_seed
 
 _MINIGRID_SYMBOLS = 11  # its kinds of object; there are fewer colours and states
 _MINIGRID_LARGEST_SIDE = 35
 
 
-def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None) -> Config:
+def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, ranks: Ranks) -> Config:
+    """Fill in the keys that depend on the env's spaces, and name an env passed from Python."""
     if source is not None:
         reference, located = reference_to(source, config)
         if is_importable(reference):
@@ -34,8 +35,8 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None) -> C
     transform = ImageTransform(envs.observation_space, config.env)
     parts = Layout(transform.space).parts
     facts = EnvFacts(
-        continuous=any(isinstance(each, spaces.Box) for each in envs.action_layout.parts.values()),
-        tabular=all(isinstance(each, spaces.Discrete) for each in parts.values()),
+        continuous=any(isinstance(part, spaces.Box) for part in envs.action_layout.parts.values()),
+        tabular=all(isinstance(part, spaces.Discrete) for part in parts.values()),
         normalizable=any(map(is_normalizable, parts.values())),
         byte_images=any(map(is_byte_image, parts.values())),
         text=any(map(is_text, parts.values())),
@@ -45,13 +46,24 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None) -> C
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
     )
-    config = resolve_defaults(config.replace("env", num_envs=envs.num_envs * TEAM.size), facts)
-    share(config.ppo.minibatch_size, "ppo.minibatch_size", config.ppo.sequence_length or 1)
-    return _resolve_text(config, envs) if facts.text else config
+    config = resolve_defaults(config.replace("env", num_envs=envs.num_envs * ranks.size), facts)
+    share(
+        config.ppo.minibatch_size, "ppo.minibatch_size", ranks.size, config.ppo.sequence_length or 1
+    )
+    return _resolve_text(config, envs, ranks) if facts.text else config
+
+
+def record_eval_env(config: Config, eval_env: EnvSource) -> Config:
+    """Name an evaluation env from Python, so that a resume and `ppo evaluate` score on it too."""
+    reference, located = reference_to(eval_env, config)
+    if is_importable(reference):
+        return located.replace("eval", env=EvalEnvConfig(id=reference))
+    name = getattr(eval_env, "__name__", type(eval_env).__name__).strip("<>")
+    return config.replace("eval", env=EvalEnvConfig(id=f"<{name}>"))
 
 
 def resolve_masks(config: Config, envs: Backend) -> Config:
-    """Call after a reset. "auto" stays where nothing was found."""
+    """Record where a reset has shown the action masks to be. Without masks, "auto" stays."""
     reader = envs.mask_reader
     if reader.found and not reader.active:
         warn(
@@ -61,16 +73,16 @@ def resolve_masks(config: Config, envs: Backend) -> Config:
     return config.replace("env", action_mask=reader.source) if reader.active else config
 
 
-def share(total: int, key: str, unit: int = 1) -> int:
-    """One rank's part of the envs or of a minibatch."""
-    if total % (TEAM.size * unit):
+def share(total: int, key: str, ranks: int, unit: int = 1) -> int:
+    """Return one rank's part of the envs or of a minibatch, in whole multiples of `unit`."""
+    if total % (ranks * unit):
         sequences = f", in sequences of {unit}" if unit > 1 else ""
-        raise ConfigError(f"{total} cannot be split among {TEAM.size} ranks{sequences}", key)
-    return total // TEAM.size
+        raise ConfigError(f"{total} cannot be split among {ranks} ranks{sequences}", key)
+    return total // ranks
 
 
 def _is_minigrid(layout: Layout) -> bool:
-    """Its grid is declared as pixels from 0 to 255, so only its company gives it away."""
+    """Recognise MiniGrid, which declares its grid as an image, by the `mission` beside it."""
     image = layout.parts.get("image")
     return (
         image is not None
@@ -80,7 +92,8 @@ def _is_minigrid(layout: Layout) -> bool:
     )
 
 
-def _resolve_text(config: Config, envs: Backend) -> Config:
+def _resolve_text(config: Config, envs: Backend, ranks: Ranks) -> Config:
+    """Settle the vocabulary and the longest text, from a file or by playing some episodes."""
     network = config.network
     given, length = network.vocabulary, network.max_tokens
     if isinstance(given, str):
@@ -90,7 +103,7 @@ def _resolve_text(config: Config, envs: Backend) -> Config:
         words = network.tokens == "words"
         split = (lambda text: split_words(text.lower())) if words else list
         tokens, longest = survey_text(envs, derive_seed(config.run.seed, Stream.SURVEY), split)
-        everyones = TEAM.gather((tokens, longest))
+        everyones = ranks.gather((tokens, longest))
         tokens, longest = set().union(*(t for t, _ in everyones)), max(n for _, n in everyones)
         for part in envs.observation_layout.parts.values():
             if isinstance(part, spaces.Text) and not words:

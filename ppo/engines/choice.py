@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import torch
 
 from ppo.errors import ConfigError
-from ppo.system.ranks import TEAM
 
 # A cold compilation takes up to 20 seconds, and saves about a millisecond per minibatch and a
 # tenth of that per acting step. With memory, both grow with the sequences' length.
@@ -38,13 +37,14 @@ def choose_engine(
     *,
     calls: int,
     work: int,
+    ranks: int = 1,
     worth_compiling: int = STEPS_WORTH_COMPILING,
 ) -> EngineChoice:
     """`calls` is how often the run calls the step, and `work` the multiply-adds of one call."""
     tolerance = {"float32": 1e-2, "tf32": 5e-2, "bfloat16": 0.3}[precision]
     if requested == "graph" and device.type != "cuda":
         raise ConfigError(f"a CUDA graph needs a GPU, but the device is {device}", "run.engine")
-    if TEAM.size > 1 and device.type == "cuda" and requested in ("auto", "graph"):
+    if ranks > 1 and device.type == "cuda" and requested in ("auto", "graph"):
         reason = "a CUDA graph cannot hold the exchange of gradients between ranks"
         if requested == "graph":
             raise ConfigError(f"{reason}. Use eager or compiled", "run.engine")

@@ -12,7 +12,6 @@ from ppo.engines.outline import outline
 from ppo.engines.proof import Lowering, build_proven
 from ppo.engines.recording import CaptureError, Recording, Step, rehearsal
 from ppo.errors import PPOError, warn
-from ppo.system.ranks import TEAM
 
 # How each fast engine turns a recording into a step.
 LOWERINGS: dict[str, Lowering] = {"compiled": compile_with_inductor, "graph": capture_cuda_graph}
@@ -32,6 +31,8 @@ class Program:
     owners: Callable[[], Iterable[object]] = tuple
     # What must be in force whenever the step's Python runs.
     mode: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # What must be in force while the step is only being tried out.
+    rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext
 
 
 class Engine:
@@ -54,18 +55,16 @@ class Engine:
         if self.name == "eager":
             return
         try:
-            TEAM.rehearsing = True
-            if not self._built:
-                self._build()
-            self._verify()
+            with self.program.rehearsing():
+                if not self._built:
+                    self._build()
+                self._verify()
         except CaptureError as error:
             line = f"The {self.name} engine cannot run the {self.program.name}: {error}."
             if self._choice.required:
                 raise PPOError(f"{line} Or set run.engine=eager.") from error
             warn(f"{line} Using the eager engine.")
             self.use_eager(str(error))
-        finally:
-            TEAM.rehearsing = False
 
     def use_eager(self, reason: str) -> None:
         self.name, self.reason, self.step = "eager", reason, self.program.step

@@ -1,7 +1,7 @@
 """A step applied to each row of a tensor, with its results gathered on the device."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ class RowLoop(Engine):
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
+        self._results: list[torch.Tensor] = []
+        self._mode = ExitStack()
 
         def stacked() -> list[torch.Tensor]:
             results = step(self._row)
@@ -38,18 +40,27 @@ class RowLoop(Engine):
         self._row.copy_(row)
         self.prepare()
 
-    def run(self, rows: torch.Tensor) -> dict[str, torch.Tensor]:
-        """Each result is [row]. Nothing is read from the device."""
-        results, names = [], None
-        with self.program.mode() if self.name == "eager" else nullcontext():
-            for row in rows:
-                self._row.copy_(row)
-                (result,) = self.step()
-                results.append(result.clone() if self.name == "graph" else result)
-                if names is not None and names != self._names:
-                    raise PPOError(
-                        f"One minibatch gave {names}, and the next {self._names}. Return every "
-                        "loss term every time, multiplied by 0 where it does not apply."
-                    )
-                names = self._names
+    def run(self, row: torch.Tensor) -> None:
+        """Take one step. Nothing is read from the device; `take_results` ends a series of steps."""
+        if not self._results and self.name == "eager":
+            self._mode.enter_context(self.program.mode())
+        names = self._names
+        self._row.copy_(row)
+        (result,) = self.step()
+        if self._results and names != self._names:
+            raise PPOError(
+                f"One minibatch gave {names}, and the next {self._names}. Return every "
+                "loss term every time, multiplied by 0 where it does not apply."
+            )
+        self._results.append(result.clone() if self.name == "graph" else result)
+
+    def take_results(self) -> dict[str, torch.Tensor]:
+        """End the series of steps, and return each result as a tensor of shape [step]."""
+        results = self._results
+        self.abandon()
         return dict(zip(self._names, torch.stack(results, dim=1), strict=True))
+
+    def abandon(self) -> None:
+        """End the series of steps, if one is under way, and drop its results."""
+        self._mode.close()
+        self._results = []

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 
 from ppo.arrays import to_numpy
-from ppo.config.keys import Config
+from ppo.config.keys import Config, EvalEnvConfig
+from ppo.config.references import is_importable
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
+from ppo.envs.making.registry import find_env
 from ppo.envs.opening import open_envs
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, blaming
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check_masks, check_step, report_restarts
@@ -52,6 +54,24 @@ class Evaluation(Episodes):
         return ", ".join(parts)
 
 
+def evaluation_config(config: Config, source: EnvSource | None = None) -> Config:
+    """Return the config with `eval.env.id` as its env, unless `source` stands in for both."""
+    env_id = config.eval.env.id
+    if env_id is None or source is not None:
+        return config
+    if not is_importable(env_id):
+        raise ConfigError(
+            f"the evaluation env ({env_id}) was passed from Python and cannot be imported. Pass "
+            "eval_env= again, name one with eval.env.id=ID or eval.env.id=module:function, or set "
+            "eval.env.id=null to evaluate on the training env",
+            "eval.env.id",
+        )
+    config = config.replace("env", id=env_id).replace("eval", env=EvalEnvConfig())
+    with config.origin.locating(), blaming("eval.env.id"):
+        find_env(config)
+    return config
+
+
 class Evaluator:
     """Keeps its envs open between evaluations, until `close`.
 
@@ -67,7 +87,7 @@ class Evaluator:
         before_use: Callable[[], None] | None = None,
     ) -> None:
         self.policy = policy
-        self.config = config
+        self.config = evaluation_config(config, source)
         self.source = source
         self._before_use = before_use
         self._envs: Backend | None = None
@@ -96,6 +116,8 @@ class Evaluator:
         count = -(-episodes // rounds)  # the fewest envs that need no more rounds
         if self._envs is None or count != self._requested:
             self.close()
+            if self._before_use is not None:  # opening a vector env resets it
+                self._before_use()
             with isolated_randomness(self.config.run.seed):
                 self._envs = open_envs(self.config, count, self.source, evaluating=True)
             self._requested = count

@@ -16,7 +16,7 @@ from ppo.config.keys import Config
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
 from ppo.errors import ConfigError
-from ppo.evaluation.evaluator import Evaluator
+from ppo.evaluation.evaluator import Evaluator, evaluation_config
 from ppo.policy.policy import Policy
 from ppo.records.gif import Clip
 
@@ -71,6 +71,7 @@ def _draw_off_screen() -> None:
 def _rendering(config: Config, source: Any, mode: str) -> Config:
     if isinstance(source, VectorEnv):
         raise ConfigError("a vector env cannot be drawn. Pass a function that builds one env")
+    config = evaluation_config(config, source)
     maker, kwargs = source or find_env(config), config.env.kwargs | {"render_mode": mode}
     if not isinstance(maker, EnvSpec):
         with suppress(ValueError):  # it has no signature

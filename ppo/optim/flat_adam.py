@@ -8,12 +8,14 @@ import torch
 from torch.optim import Adam, AdamW, Optimizer
 
 from ppo.optim.gradient_step import GradientStep
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 
 _OPTIONS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
 
 
-def gradient_step_for(optimizer: Optimizer, max_grad_norm: float | None) -> GradientStep:
+def gradient_step_for(
+    optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+) -> GradientStep:
     groups = optimizer.param_groups
     parameters = [each for group in groups for each in group["params"]]
     flat = (
@@ -21,7 +23,7 @@ def gradient_step_for(optimizer: Optimizer, max_grad_norm: float | None) -> Grad
         and not any(group["amsgrad"] or group["maximize"] for group in groups)
         and {(p.dtype, p.device) for p in parameters} == {(torch.float32, parameters[0].device)}
     )
-    return (FlatAdam if flat else GradientStep)(optimizer, max_grad_norm)
+    return (FlatAdam if flat else GradientStep)(optimizer, max_grad_norm, ranks)
 
 
 class FlatAdam(GradientStep):
@@ -33,8 +35,10 @@ class FlatAdam(GradientStep):
 
     obstacle = None
 
-    def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
-        super().__init__(optimizer, max_grad_norm)
+    def __init__(
+        self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+    ) -> None:
+        super().__init__(optimizer, max_grad_norm, ranks)
         first, size = self.parameters[0], sum(each.numel() for each in self.parameters)
         self._flat = [first.new_zeros(size) for _ in range(3)]  # the weights and both moments
         self._count, self._one = first.new_zeros(()), first.new_ones(())
@@ -55,8 +59,8 @@ class FlatAdam(GradientStep):
                     for part, order in zip(parts, self._learning_orders, strict=True)
                 ]
             )
-            if TEAM.size > 1:
-                both = TEAM.mean(torch.cat([gradient, loss.view(1)]))
+            if self.ranks.size > 1:
+                both = self.ranks.mean(torch.cat([gradient, loss.view(1)]))
                 gradient, loss = both[:-1], both[-1]
             norm: torch.Tensor = torch.linalg.vector_norm(gradient)
             self._halt_if(veto, loss, norm)

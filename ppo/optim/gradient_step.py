@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 
 
 class GradientStep:
@@ -21,7 +21,10 @@ class GradientStep:
     # Why this descent cannot be recorded and replayed; None if it can.
     obstacle: str | None = "of the optimizers, only plain Adam and AdamW can be captured"
 
-    def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
+    def __init__(
+        self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+    ) -> None:
+        self.ranks = ranks
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
         self.parameters = [each for group in optimizer.param_groups for each in group["params"]]
@@ -31,10 +34,10 @@ class GradientStep:
         """Descend on `loss`, and return the gradient's norm before clipping."""
         self.optimizer.zero_grad()
         loss.backward()
-        if TEAM.size > 1:
-            loss = TEAM.mean(loss.detach())
+        if self.ranks.size > 1:
+            loss = self.ranks.mean(loss.detach())
             for each in (each for each in self.parameters if each.requires_grad):
-                each.grad = TEAM.mean(
+                each.grad = self.ranks.mean(
                     torch.zeros_like(each) if each.grad is None else each.grad.contiguous()
                 )
         norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)

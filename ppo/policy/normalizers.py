@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ppo.arrays import ArrayDict
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 
 _CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
 _EPSILON = 1e-8
@@ -44,9 +44,9 @@ class RunningMoments(nn.Module):
         self.mean.lerp_(mean, share)
 
     @contextmanager
-    def pooling(self) -> Iterator[None]:
+    def pooling(self, ranks: Ranks) -> Iterator[None]:
         """After the block, every rank has the moments of what all ranks have added in it."""
-        if TEAM.size == 1:
+        if ranks.size == 1:
             yield
             return
         count, origin, variance = (each.clone() for each in (self.count, self.mean, self.variance))
@@ -55,7 +55,7 @@ class RunningMoments(nn.Module):
         squares = self.count * (self.variance + shift.square()) - count * variance
         added = [each.cpu() for each in (self.count - count, self.count * shift, squares)]
         more, total, squares = (
-            torch.stack(each).sum(0).to(origin) for each in zip(*TEAM.gather(added), strict=True)
+            torch.stack(each).sum(0).to(origin) for each in zip(*ranks.gather(added), strict=True)
         )
         if self.count.copy_(count + more) > 0:
             self.mean.copy_(origin + total / self.count)
@@ -87,10 +87,10 @@ class PartNormalizers(nn.Module):
             normalizer.update(frames[name], chosen)
 
     @contextmanager
-    def pooling(self) -> Iterator[None]:
+    def pooling(self, ranks: Ranks) -> Iterator[None]:
         with ExitStack() as stack:
             for normalizer in self.by_name.values():
-                stack.enter_context(normalizer.pooling())
+                stack.enter_context(normalizer.pooling(ranks))
             yield
 
     def forward(self, frames: ArrayDict) -> ArrayDict:
@@ -104,9 +104,9 @@ class RewardScaler(nn.Module):
     The mean is kept: shifting rewards would change whether ending an episode pays.
     """
 
-    def __init__(self, num_envs: int, gamma: float) -> None:
+    def __init__(self, num_envs: int, gamma: float, ranks: Ranks = ONE_PROCESS) -> None:
         super().__init__()
-        self.gamma = gamma
+        self.gamma, self._ranks = gamma, ranks
         self.moments = RunningMoments()
         self.returns = nn.Buffer(torch.zeros(num_envs, dtype=torch.float64))
 
@@ -120,6 +120,6 @@ class RewardScaler(nn.Module):
             returns.append(reward.add(running, alpha=self.gamma))
             running = returns[-1] * goes_on
         self.returns.copy_(running)
-        with self.moments.pooling():
+        with self.moments.pooling(self._ranks):
             self.moments.update(torch.stack(returns).flatten(), valid.flatten())
         return (rewards / self.moments.std).clamp(-_CLIP, _CLIP)

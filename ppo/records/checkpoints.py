@@ -1,5 +1,6 @@
 """Checkpoint files: tensors and plain data only. docs/reliability.md describes the format."""
 
+import errno
 import io
 import os
 import zipfile
@@ -10,13 +11,13 @@ import torch
 
 from ppo.errors import ConfigError, PPOError, warn
 from ppo.records.atomic import write_atomically
+from ppo.records.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 2
 NAMES = ("last", "best")
 
 
 class DamagedCheckpointError(ConfigError):
-    pass
+    """A file is not a whole checkpoint."""
 
 
 def checkpoint_path(run: Path, name: str) -> Path:
@@ -30,19 +31,19 @@ def write_checkpoint(run: Path, name: str, data: dict[str, Any]) -> None:
 
 def write_tensors(path: Path, data: dict[str, Any], keep_as: Path | None = None) -> None:
     content = io.BytesIO()
-    torch.save(portable(data, path.stem), content)
+    torch.save(_storable(data, path.stem), content)
     # Not getbuffer: Python 3.12.1 crashes when it collects such a view with an error's traceback.
     write_atomically(path, content.getvalue(), keep_as)
 
 
-def portable(value: Any, where: str) -> Any:
-    """`value` with its tensors on the CPU. What a safe load would refuse is refused now."""
+def _storable(value: Any, where: str) -> Any:
+    """Return `value` with its tensors on the CPU, and refuse now what a safe load would refuse."""
     if isinstance(value, torch.Tensor):
         return value.detach().to("cpu", copy=True)  # a copy, or a view would bring its whole base
     if isinstance(value, dict):
-        return {portable(k, where): portable(item, f"{where}.{k}") for k, item in value.items()}
+        return {_storable(k, where): _storable(item, f"{where}.{k}") for k, item in value.items()}
     if isinstance(value, list | tuple):
-        items = [portable(item, where) for item in value]
+        items = [_storable(item, where) for item in value]
         return items if isinstance(value, list) else tuple(items)
     if value is None or type(value) in (bool, int, float, str):
         return value
@@ -54,7 +55,7 @@ def portable(value: Any, where: str) -> Any:
 
 
 def load_checkpoint(run: str | os.PathLike[str], name: str) -> tuple[Path, dict[str, Any]]:
-    """From a run folder or a file. For a damaged or missing `last`, the one before it."""
+    """Read a checkpoint of a run folder, or a file. A damaged `last` gives the one before it."""
     if name not in NAMES:
         raise ConfigError(f"the checkpoint is last or best, not {name!r}")
     folder = Path(run).expanduser()
@@ -65,7 +66,7 @@ def load_checkpoint(run: str | os.PathLike[str], name: str) -> tuple[Path, dict[
     path, previous = checkpoint_path(folder, name), checkpoint_path(folder, "previous")
     has_fallback = name == "last" and previous.is_file()
     if not path.is_file() and not has_fallback:
-        inner = sorted(str(each.parent) for each in folder.glob("*/checkpoints"))
+        inner = sorted(str(found.parent) for found in folder.glob("*/checkpoints"))
         hint = f" Runs inside it: {', '.join(inner[-5:])}" if inner else ""
         raise ConfigError(f"{folder} has no {name} checkpoint ({path}).{hint}")
     try:
@@ -83,15 +84,15 @@ def load_checkpoint(run: str | os.PathLike[str], name: str) -> tuple[Path, dict[
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    """In the current format, whichever it was written in."""
+    """Read a checkpoint file, and return it in the current format."""
     try:
         with zipfile.ZipFile(path) as archive:
             if (member := archive.testzip()) is not None:  # torch itself checks no checksum
                 raise ValueError(f"{member} fails its checksum")
         data = torch.load(path, map_location="cpu", weights_only=True)
-    except PermissionError as error:
-        raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except Exception as error:  # a damaged archive surfaces as almost any exception
+        if (cause := _fault_of_the_machine(error)) is not None:
+            raise ConfigError(f"cannot read {path}: {cause}") from None
         raise DamagedCheckpointError(f"{path} is damaged, or is not a ppo checkpoint") from error
     if not isinstance(data, dict) or not isinstance(data.get("format_version"), int):
         raise DamagedCheckpointError(f"{path} is not a ppo checkpoint")
@@ -100,15 +101,14 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"{path} has checkpoint format {data['format_version']}, but this ppo reads formats "
             f"up to {FORMAT_VERSION}. Upgrade ppo"
         )
-    if "config" in data:  # a run from before this key must not take up its default
-        data["config"]["ppo"].setdefault("recompute_advantages", False)
-    return _from_format_1(data) if data["format_version"] == 1 else data
+    return migrate(data)
 
 
-def _from_format_1(data: dict[str, Any]) -> dict[str, Any]:
-    """Its policies use no masks and no embeddings, and it holds no random or env state."""
-    data["config"]["env"].setdefault("action_mask", "none")
-    values = data["observation_space"].get("n", 1)
-    data["config"]["network"].setdefault("one_hot_limit", max(values, 1024))
-    data["training"]["inexact"] = "a checkpoint of format 1 holds no random or env state"
-    return data
+def _fault_of_the_machine(error: Exception) -> str | None:
+    """Name a failure that says nothing against the file, which must then not be set aside."""
+    if isinstance(error, MemoryError) or "allocate memory" in str(error):  # torch's is no such type
+        return "there is not enough memory"
+    # A damaged offset makes a seek fail with EINVAL.
+    if isinstance(error, OSError) and error.errno not in (None, errno.ENOENT, errno.EINVAL):
+        return error.strerror
+    return None

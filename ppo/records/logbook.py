@@ -7,117 +7,119 @@ from datetime import UTC, datetime
 from typing import Any
 
 from ppo.config.keys import Config
-from ppo.errors import ConfigError, NonFiniteError
+from ppo.errors import NonFiniteError
 from ppo.records.atomic import writing
 from ppo.records.checkpoints import (
+    DamagedCheckpointError,
     checkpoint_path,
     read_checkpoint,
     write_checkpoint,
     write_tensors,
 )
 from ppo.records.run_folder import RunFolder, read_facts, write_json
-from ppo.records.sinks.results_csv import ResultsFile
-from ppo.records.sinks.tensorboard import Board, Picture
+from ppo.records.sinks.results_csv import ResultsSink
+from ppo.records.sinks.sink import LogStart, Moment, Picture, Sink
+from ppo.records.sinks.tensorboard import TensorBoardSink
+
+# Every run writes to each of these.
+SINKS: list[Callable[[LogStart], Sink]] = [ResultsSink, TensorBoardSink]
 
 
-class SilentLogbook:
-    """That of a rank other than 0. It only keeps count. `saved` is a checkpoint's `training`."""
+class Logbook:
+    """Writes a run's metrics, checkpoints and run.json. Without a folder it only keeps count.
 
-    def __init__(self, saved: Mapping[str, Any] | None) -> None:
+    Ranks other than 0 have no folder. `saved` is the `training` of the checkpoint that the run goes
+    on from; whatever was logged after it is dropped.
+    """
+
+    def __init__(
+        self, folder: RunFolder | None, config: Config, saved: Mapping[str, Any] | None
+    ) -> None:
+        self._folder, self._config = folder, config
         self.facts: dict[str, Any] = {"started": _now()}  # for run.json
-        self.iterations = 0  # how many have been logged, counting from iteration 0
-        if saved is not None:
-            self.iterations = saved.get("logged_iterations", saved["iteration"] + 1)
-        self._began: float = time.monotonic() - (saved or {}).get("seconds", 0.0)
+        self.iterations: int = saved["logged_iterations"] if saved else 0  # counting iteration 0
+        self._began: float = time.monotonic() - (saved["seconds"] if saved else 0.0)
+        self._sinks: list[Sink] = []
+        if folder is None:
+            return
+        before = read_facts(folder.path)
+        self.facts |= {key: before[key] for key in ("started", "resumes") if key in before}
+        with writing(folder.path / "checkpoints"):
+            (folder.path / "checkpoints").mkdir(exist_ok=True)
+        next_step = saved["steps"] + 1 if saved and self.iterations else 0
+        start = LogStart(folder.path, config, self.iterations, next_step, saved or {})
+        self._sinks = [open_sink(start) for open_sink in SINKS]
 
     @property
     def seconds(self) -> float:
-        """Of training, over all sittings."""
+        """The time spent training, before and after any resume."""
         return round(time.monotonic() - self._began, 3)
 
     def log(self, metrics: dict[str, float], step: int, iteration: int) -> None:
+        """Write the metrics of one iteration."""
+        for sink in self._sinks:
+            sink.scalars(metrics, Moment(step, iteration, self.seconds))
         self.iterations = iteration + 1
+
+    def log_test(self, metrics: dict[str, float], step: int) -> None:
+        """Write the scores of the final test."""
+        for sink in self._sinks:
+            sink.scalars(metrics, Moment(step, None, self.seconds))
+
+    def show(self, tag: str, draw: Callable[[], Picture], step: int) -> None:
+        """Write a picture. It is drawn only if there is somewhere to write it."""
+        if self._sinks:
+            picture = draw()
+            for sink in self._sinks:
+                sink.picture(tag, picture, step)
 
     def note_resume(self, step: int, inexact: list[str]) -> None:
         entry = {"time": _now(), "step": step, "exact": not inexact, "reasons": inexact}
         self.facts.setdefault("resumes", []).append(entry)
 
     def take_over(self, fell_back: bool) -> dict[str, float] | None:
-        """Make a resumed run's folder ours, and return the score of its `best`."""
-
-    def log_test(self, metrics: dict[str, float], step: int) -> None: ...
-
-    def show(self, tag: str, draw: Callable[[], Picture], step: int) -> None: ...
-
-    def save(self, name: str, data: dict[str, Any]) -> None: ...
-
-    def report(self, status: str, facts: dict[str, Any]) -> None: ...
-
-    def report_nan(self, error: NonFiniteError, progress: dict[str, int]) -> None: ...
-
-    def close(self) -> None: ...
-
-
-class Logbook(SilentLogbook):
-    """It begins by dropping whatever was logged after `saved`."""
-
-    def __init__(self, folder: RunFolder, config: Config, saved: Mapping[str, Any] | None) -> None:
-        super().__init__(saved)
-        self._folder, self._config, path = folder, config, folder.path
-        before = read_facts(path)
-        self.facts |= {key: before[key] for key in ("started", "resumes") if key in before}
-        with writing(path / "checkpoints"):
-            (path / "checkpoints").mkdir(exist_ok=True)
-        next_step = saved["steps"] + 1 if saved and self.iterations else 0
-        self._results = ResultsFile(path / "results.csv", self.iterations)
-        self._board = Board(path, next_step, (saved or {}).get("event_files", {}))
-        self._board.describe(
-            config.model_dump(exclude={"run": {"dir"}}),
-            "/".join(path.resolve().parts[-2:]),
-            next_step,
-        )
-
-    def log(self, metrics: dict[str, float], step: int, iteration: int) -> None:
-        self._results.append(metrics | {"step": step, "iteration": iteration, "time": self.seconds})
-        self._board.add_scalars(metrics, step)
-        super().log(metrics, step, iteration)
-
-    def take_over(self, fell_back: bool) -> dict[str, float] | None:
+        """Write a resumed run's new config, and return the score of its `best` checkpoint."""
+        if self._folder is None:
+            return None
         path = self._folder.path
         self._folder.write_config(self._config)
         if fell_back and (last := checkpoint_path(path, "last")).exists():
             with writing(last):  # or the next save would put it in the place of the good one
                 last.replace(checkpoint_path(path, "damaged"))
         # `best` may be younger than `last`, and must not give way to a worse policy.
-        with suppress(ConfigError):
-            return read_checkpoint(checkpoint_path(path, "best"))["training"]["best"]  # type: ignore[no-any-return]
-        return None
-
-    def log_test(self, metrics: dict[str, float], step: int) -> None:
-        self._board.add_scalars(metrics, step)
-
-    def show(self, tag: str, draw: Callable[[], Picture], step: int) -> None:
-        self._board.add_picture(tag, draw(), step)
+        best: dict[str, float] | None = None
+        with suppress(DamagedCheckpointError):
+            best = read_checkpoint(checkpoint_path(path, "best"))["training"]["best"]
+        return best
 
     def save(self, name: str, data: dict[str, Any]) -> None:
+        """Write the checkpoint `last` or `best`."""
+        if self._folder is None:
+            return
         if name == "last":  # it says how far the logs go, so they must reach the disk before it
-            self._results.sync()
-            logged = {"logged_iterations": self.iterations, "event_files": self._board.sync()}
-            data["training"] |= logged | {"seconds": self.seconds}
+            for sink in self._sinks:
+                data["training"] |= sink.sync()
+            data["training"] |= {"logged_iterations": self.iterations, "seconds": self.seconds}
         write_checkpoint(self._folder.path, name, data)
 
     def report(self, status: str, facts: dict[str, Any]) -> None:
-        state = {"status": status, "updated": _now(), "seconds": self.seconds}
-        write_json(self._folder.path / "run.json", state | self.facts | facts)
+        """Write run.json."""
+        if self._folder is not None:
+            state = {"status": status, "updated": _now(), "seconds": self.seconds}
+            write_json(self._folder.path / "run.json", state | self.facts | facts)
 
     def report_nan(self, error: NonFiniteError, progress: dict[str, int]) -> None:
+        """Write the NaN report with its data, and add their paths to the error."""
+        if self._folder is None:
+            return
         report, data = self._folder.path / "nan_report.json", self._folder.path / "nan_minibatch.pt"
         write_json(report, error.report | progress)
         write_tensors(data, error.tensors)
         error.add_note(f"  detail:       {report}\n  the bad data: {data}")
 
     def close(self) -> None:
-        self._board.close()
+        for sink in self._sinks:
+            sink.close()
 
 
 def _now() -> str:

@@ -2,7 +2,7 @@
 
 import torch
 
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 
 
 def generalized_advantages(
@@ -27,9 +27,11 @@ def generalized_advantages(
     return torch.stack(advantages[:0:-1])
 
 
-def standardize(advantages: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+def standardize(
+    advantages: torch.Tensor, valid: torch.Tensor, ranks: Ranks = ONE_PROCESS
+) -> torch.Tensor:
     """Mean 0 and std 1 over the rollout's transitions, so that no minibatch is too small for it."""
     real = advantages[valid]
-    if TEAM.size > 1:
-        real = torch.cat(TEAM.gather(real.cpu())).to(real.device)
+    if ranks.size > 1:
+        real = torch.cat(ranks.gather(real.cpu())).to(real.device)
     return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)

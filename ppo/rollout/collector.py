@@ -23,7 +23,7 @@ from ppo.rollout.allocation import allocate_rollout
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check, check_masks, check_step, is_finite, report_restarts
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 from ppo.system.seeding import Stream, derive_seed
 
 
@@ -43,9 +43,11 @@ class Collector:
         *,
         frozen: bool = False,
         first: Array = None,
+        ranks: Ranks = ONE_PROCESS,
     ) -> None:
         """`first` are the envs' observations, if they have just been reset for this run."""
         self.envs = envs
+        self._ranks = ranks
         self.policy = policy
         self.config = config
         device = device or policy.network.device
@@ -55,7 +57,7 @@ class Collector:
         self.scores = Scorekeeper(like, config.env.info_keys)
         self.env_steps = arrays.per_env(like, 0)
         self._buffer: Rollout | None = None
-        self._seed = first_seed(config, envs)
+        self._seed = first_seed(config, envs, ranks.rank)
         self._first, self._playing = first, False
         self._stuck_count = self._restarts_logged = 0
         self._warned_of_stuck = False
@@ -68,7 +70,7 @@ class Collector:
 
     def collect(self) -> Rollout:
         normalizer = self.policy.normalizer
-        with nullcontext() if normalizer is None else normalizer.pooling():
+        with nullcontext() if normalizer is None else normalizer.pooling(self._ranks):
             return self._collect()
 
     @torch.no_grad()
@@ -134,7 +136,7 @@ class Collector:
         """What happened in the envs since the last call."""
         counts = self._stuck_count, self.envs.restarts - self._restarts_logged
         own = self.scores.take_episodes(), self.scores.take_info(), *counts
-        episodes, infos, stuck, restarts = zip(*TEAM.gather(own), strict=True)
+        episodes, infos, stuck, restarts = zip(*self._ranks.gather(own), strict=True)
         metrics = Episodes.joined(episodes).metrics("train", self.config.env.score_range)
         for key in dict.fromkeys(key for info in infos for key in info):
             metrics[key] = statistics.fmean(info[key] for info in infos if key in info)
@@ -192,7 +194,7 @@ class Collector:
         """Get the actor ready, and start an episode in every env unless some are under way."""
         if not self._playing:
             observations = self.envs.reset(self._seed) if self._first is None else self._first
-            self._seed += self.envs.num_envs * TEAM.size
+            self._seed += self.envs.num_envs * self._ranks.size
             if not is_finite(observations):
                 check({"observation": observations}, self.env_steps, "the envs' reset")
             self._begin(observations, arrays.per_env(observations, True))
@@ -286,9 +288,9 @@ class Collector:
         return push_frame(before, self.policy.to_states(frames[:, None])[:, 0])
 
 
-def first_seed(config: Config, envs: Backend) -> int:
+def first_seed(config: Config, envs: Backend, rank: int) -> int:
     """Over all ranks, the envs get the seeds that they would have in one process."""
-    return derive_seed(config.run.seed, Stream.ENVS) + TEAM.rank * envs.num_envs
+    return derive_seed(config.run.seed, Stream.ENVS) + rank * envs.num_envs
 
 
 def _as_numpy(tensors: Array) -> Array:

@@ -6,24 +6,28 @@ What is drawn is a sequence of an env's steps; without memory its length is 1.
 import torch
 
 from ppo.config.keys import PPOConfig
-from ppo.system.ranks import TEAM
+from ppo.system.ranks import ONE_PROCESS, Ranks
 
 # Added to each advantage's size, as a share of their mean. It bounds the importance weights.
 _PRIORITY_FLOOR = 0.01
 
 
-def draw_epochs(valid: torch.Tensor, priorities: torch.Tensor, config: PPOConfig) -> torch.Tensor:
+def draw_epochs(
+    valid: torch.Tensor, priorities: torch.Tensor, config: PPOConfig, ranks: Ranks = ONE_PROCESS
+) -> torch.Tensor:
     """Sample indices, [epoch, minibatch, sample]."""
-    size, length = config.minibatch_size // TEAM.size, config.sequence_length or 1
+    size, length = config.minibatch_size // ranks.size, config.sequence_length or 1
     if not config.priority_exponent:
-        return shuffled_epochs(valid, size, config.epochs, length)
+        return shuffled_epochs(valid, size, config.epochs, length, ranks)
     sequences = _sequences(valid, length)
-    draws = config.epochs * _minibatches(sequences, size) * size // length
+    draws = config.epochs * _minibatches(sequences, size, ranks) * size // length
     order = torch.multinomial(priorities[sequences].sum(1).cpu(), draws, replacement=True)
     return sequences[order.to(valid.device)].view(config.epochs, -1, size)
 
 
-def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int, length: int = 1) -> torch.Tensor:
+def shuffled_epochs(
+    valid: torch.Tensor, size: int, epochs: int, length: int = 1, ranks: Ranks = ONE_PROCESS
+) -> torch.Tensor:
     """An epoch visits every transition.
 
     If they do not divide evenly, the last minibatch is filled up with the epoch's first ones, so
@@ -31,7 +35,7 @@ def shuffled_epochs(valid: torch.Tensor, size: int, epochs: int, length: int = 1
     """
     sequences = _sequences(valid, length)
     count, per_minibatch = len(sequences), size // length
-    minibatches = _minibatches(sequences, size)
+    minibatches = _minibatches(sequences, size, ranks)
     if count == per_minibatch and minibatches == 1:  # all in one, whose order does not matter
         return sequences.view(-1).expand(epochs, 1, size)
     slots = torch.arange(minibatches * per_minibatch) % count
@@ -56,9 +60,9 @@ def prioritize(
     return torch.stack([priorities, probabilities, weights], 1).float()
 
 
-def _minibatches(sequences: torch.Tensor, size: int) -> int:
+def _minibatches(sequences: torch.Tensor, size: int, ranks: Ranks) -> int:
     """In an epoch. All ranks take as many as the one with the most transitions."""
-    return max(TEAM.gather(-(-sequences.numel() // size)))
+    return max(ranks.gather(-(-sequences.numel() // size)))
 
 
 def _sequences(valid: torch.Tensor, length: int) -> torch.Tensor:

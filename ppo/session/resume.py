@@ -1,12 +1,13 @@
 """Opening a run to go on with it."""
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
+from ppo.assembly.parts import Parts
 from ppo.config.keys import Config
 from ppo.config.loading import load_config, load_run_config
 from ppo.config.policy_keys import require_same_policy
@@ -15,42 +16,49 @@ from ppo.errors import ConfigError
 from ppo.policy.loading import load_weights
 from ppo.records.checkpoints import checkpoint_path, load_checkpoint
 from ppo.records.run_folder import RunFolder
-from ppo.system.ranks import TEAM
-
-if TYPE_CHECKING:
-    from ppo.trainer import PPO
-
-Agent = TypeVar("Agent", bound="PPO")
+from ppo.system.ranks import Ranks
 
 
 @dataclass
 class SavedRun:
+    """A run that is being resumed."""
+
     config: Config  # that it was trained with so far
     checkpoint: dict[str, Any] | None  # None if it was killed before its first
     fell_back: bool  # from a damaged `last`
     folder: RunFolder | None = None  # rank 0 alone holds it
 
+    @property
+    def arguments(self) -> dict[str, Any] | None:
+        """The saved form of the arguments that the agent's constructor was given, if known."""
+        if self.checkpoint is None:
+            return None
+        arguments: dict[str, Any] | None = self.checkpoint["training"]["attributes"]["arguments"]
+        return arguments
 
-def resume(
-    kind: type[Agent], run: str | os.PathLike[str], overrides: Sequence[str], arguments: Any
-) -> Agent:
-    """An agent with the run's policy and counters. `train` restores the rest."""
-    TEAM.join()
+    def restore_policy(self, parts: Parts) -> None:
+        """Restore the weights and the counters. The rest waits until training begins."""
+        if self.checkpoint is not None:
+            load_weights(parts.policy, self.checkpoint)
+            parts.progress.steps = self.checkpoint["training"]["steps"]
+            parts.progress.iteration = self.checkpoint["training"]["iteration"]
+
+
+@contextmanager
+def opening_run(
+    run: str | os.PathLike[str], overrides: Sequence[str], ranks: Ranks
+) -> Iterator[tuple[Config, SavedRun]]:
+    """Lock a run's folder, and give the config to go on with. If the block fails, unlock it."""
+    path = Path(run).expanduser()
     with ExitStack() as on_failure:
         folder = None
-        if TEAM.leads:  # the others need not see the run's folder
-            folder = _lock(Path(run).expanduser())
+        if ranks.leads:  # the others need not see the run's folder
+            folder = _lock(path)
             on_failure.callback(folder.release)
-        config, saved = TEAM.from_leader(lambda: _read(Path(run).expanduser(), overrides))
-        agent = kind(config, **arguments)
-        on_failure.callback(agent.close)
-        agent.saved_run, saved.folder = saved, folder
-        if (checkpoint := saved.checkpoint) is not None:
-            load_weights(agent.policy, checkpoint)
-            agent.steps = checkpoint["training"]["steps"]
-            agent.iteration = checkpoint["training"]["iteration"]
+        config, saved = ranks.from_rank0(lambda: _read(path, overrides))
+        saved.folder = folder
+        yield config, saved
         on_failure.pop_all()
-    return agent
 
 
 def _lock(path: Path) -> RunFolder:
@@ -81,7 +89,7 @@ def _has_checkpoint(path: Path) -> bool:
 
 
 def _has_trained(path: Path) -> bool:
-    """Whether starting again would wipe results whose checkpoints someone has removed."""
+    """Return whether starting again would wipe results whose checkpoints someone has removed."""
     results = path / "results.csv"
     return results.is_file() and results.read_bytes().count(b"\n") > 1
 

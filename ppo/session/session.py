@@ -2,147 +2,141 @@
 
 import shlex
 import time
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 
-from ppo.config.keys import Config
+from ppo.assembly.parts import Parts
 from ppo.diagnostics.markov_image import draw_inputs
 from ppo.errors import NonFiniteError, PPOError, WriteError, warn
 from ppo.evaluation.evaluator import Evaluation
-from ppo.evaluation.video import record_clip
-from ppo.policy.loading import policy_to_data
-from ppo.records.checkpoints import (
-    checkpoint_path,
-)
-from ppo.records.gif import Clip
-from ppo.records.logbook import Logbook, SilentLogbook
+from ppo.records.checkpoints import checkpoint_path
+from ppo.records.logbook import Logbook
 from ppo.records.run_folder import RunFolder
 from ppo.records.sinks.terminal import ProgressDisplay
 from ppo.session import summary
-from ppo.session.checkpointer import TrainingState
-from ppo.system.ranks import TEAM
-from ppo.system.seeding import Stream, derive_seed
+from ppo.session.checkpointer import Checkpointer
+from ppo.session.resume import SavedRun
+from ppo.session.saved_parts import saved_parts
+from ppo.session.validation import Validator
+from ppo.subclassing.attributes import AgentAttributes
 from ppo.system.signals import Interrupted, Signals
-
-if TYPE_CHECKING:
-    from ppo.trainer import PPO
-
-_CLIP_SIDE = 320  # pixels
+from ppo.update.learner import Learner
 
 
-class Monitor:
-    """Lives as long as one call of `train`. However that ends, it leaves a run that can go on."""
+class Session:
+    """Manages one call of `train`. However that ends, it leaves a run that can be resumed.
 
-    def __init__(self, agent: "PPO") -> None:
-        self.agent = agent
-        self.config = agent.config
-        self._display = ProgressDisplay(
-            self.config.ppo.total_steps, self.config.run.verbose and TEAM.leads
-        )
+    `saved` is the run to go on with, if any, and `close` is called at the very end.
+    """
+
+    def __init__(self, parts: Parts, saved: SavedRun | None, close: Callable[[], None]) -> None:
+        self._parts, self._saved, self._close = parts, saved, close
+        self._config, self._progress, self._ranks = parts.config, parts.progress, parts.ranks
+        self._validator = Validator(parts.evaluator, parts.config, parts.ranks)
+        verbose = parts.config.run.verbose and parts.ranks.leads
+        self._display = ProgressDisplay(parts.config.ppo.total_steps, verbose)
+        self._folder = saved.folder if saved else None  # rank 0 alone holds it
         self._cleanup, self._signals = ExitStack(), Signals()
         self._begun = self._finished = False
         self._saved_position: tuple[int, int] | None = None  # iterations trained and logged
         self._unlogged: dict[str, float] | None = None
-        self._best: dict[str, float] | None = None
-        self._warned_of_cap = False
 
     def __enter__(self) -> Self:
-        agent = self.agent
-        if agent.run_dir is not None:
-            raise PPOError(
-                f"This agent has already trained, in {agent.run_dir}. Make a new one, or go on "
-                "with PPO.resume."
-            )
-        self._folder = agent.saved_run.folder if agent.saved_run else None
-        self.folder = agent.run_dir = TEAM.from_leader(self._open_folder)
+        self.run_dir = self._ranks.from_rank0(self._open_folder)
         self._cleanup.enter_context(self._signals.handled())
-        self._cleanup.callback(agent.close)
+        self._cleanup.callback(self._close)
         return self
 
-    def begin(self) -> None:
-        agent, saved = self.agent, self.agent.saved_run
-        self._state = TrainingState(agent)
-        checkpoint = saved.checkpoint if saved else None
-        inexact = self._state.load(checkpoint, saved.config) if saved and checkpoint else []
-        if inexact and TEAM.leads:
+    def begin(self, learner: Learner, attributes: AgentAttributes) -> None:
+        """Restore a resumed run, open the logs, and save and score the starting point."""
+        parts, saved, steps = self._parts, self._saved, self._progress.steps
+        self._learner = learner
+        state = saved_parts(parts, learner, attributes)
+        self._checkpointer = Checkpointer(parts.policy, state, self._ranks)
+        training, inexact = None, []
+        if saved is not None and saved.checkpoint is not None:
+            training = saved.checkpoint["training"]
+            inexact = self._checkpointer.restore(saved.checkpoint, saved.config, self._config)
+        if inexact and self._ranks.leads:
             warn(f"The resume is inexact: {'; '.join(inexact)}.")
 
         # Only now is the folder changed, so a resume that is refused leaves it as it was.
-        training = checkpoint and checkpoint["training"]
-        self._logbook = SilentLogbook(training)
-        if self._folder is not None:
-            self._logbook = Logbook(self._folder, self.config, training)
-        self._cleanup.callback(self._logbook.close)
-        self._begun, self._steps_before = True, agent.steps
-        header = summary.header(agent, self.folder)
+        self._logbook = logbook = Logbook(self._folder, self._config, training)
+        self._cleanup.callback(logbook.close)
+        self._begun, self._steps_before = True, steps
+        header = summary.header(parts, learner.engine, self.run_dir)
         if saved is not None:
-            self._best = TEAM.from_leader(lambda: self._logbook.take_over(saved.fell_back))
-        if checkpoint is not None:
-            self._logbook.note_resume(agent.steps, inexact)
-            header["resumed"] = f"at step {agent.steps:,}, {'inexactly' if inexact else 'exactly'}"
+            self._validator.best = self._ranks.from_rank0(
+                lambda: logbook.take_over(saved.fell_back)
+            )
+        if training is not None:
+            logbook.note_resume(steps, inexact)
+            header["resumed"] = f"at step {steps:,}, {'inexactly' if inexact else 'exactly'}"
         self._report("running")
-        self._display.start(header, agent.steps)
-        if saved is None or checkpoint is None or saved.fell_back:
+        self._display.start(header, steps)
+        if saved is None or training is None or saved.fell_back:
             self._save_last()
-        if self.config.eval.every and not self._logbook.iterations:
+        if self._config.eval.every and not logbook.iterations:
             self._log(self._validate())
         self._iteration_started = time.monotonic()
 
     def measure(self, metrics: dict[str, float]) -> None:
-        """Add to an update's metrics what else is known of its iteration."""
-        agent = self.agent
+        """Add the iteration's speed, schedules and episodes to the metrics of its update."""
         seconds = time.monotonic() - self._iteration_started
-        metrics["speed/steps_per_second"] = (agent.steps - self._steps_before) / seconds
-        metrics |= agent.learning_rates.metrics() | agent.scheduled.metrics()
-        metrics |= agent.collector.take_metrics()
+        metrics["speed/steps_per_second"] = (self._progress.steps - self._steps_before) / seconds
+        metrics |= self._learner.learning_rates.metrics() | self._parts.scheduled.metrics()
+        metrics |= self._parts.collector.take_metrics()
         collecting = metrics["speed/env_seconds"] + metrics["speed/acting_seconds"]
         metrics["speed/update_seconds"] = seconds - collecting
-        metrics |= TEAM.from_leader(lambda: metrics)  # so that hooks decide alike
+        metrics |= self._ranks.from_rank0(lambda: metrics)  # so that hooks decide alike
         self._unlogged = dict(metrics)
         # Until now there was nothing new to save, and a signal need not wait for a compiler.
         self._signals.deferring = True
 
     def evaluate_if_due(self, metrics: dict[str, float]) -> None:
-        agent = self.agent
-        last, due = agent.steps >= self.config.ppo.total_steps, self._passed(self.config.eval.every)
-        if due or last or agent.iteration == 1:
-            parts = agent.policy.picture_of(agent.collector.actor.peek())
-            self._logbook.show("markov_state", lambda: draw_inputs(parts), agent.steps)
-        if due or (last and self.config.eval.every):
+        """Every `eval.every` steps and at the end, add an evaluation's scores to `metrics`."""
+        steps, every = self._progress.steps, self._config.eval.every
+        last, due = steps >= self._config.ppo.total_steps, self._passed(every)
+        if due or last or self._progress.iteration == 1:
+            inputs = self._parts.policy.picture_of(self._parts.collector.actor.peek())
+            self._logbook.show("markov_state", lambda: draw_inputs(inputs), steps)
+        if due or (last and every):
             metrics |= self._validate()
             self._unlogged = dict(metrics)
 
     def record(self, metrics: dict[str, float]) -> None:
+        """End an iteration: log it, heed a request to stop, and save if that is due."""
         self._log(metrics)
         self._stop_if_asked()
-        if self._passed(self.config.run.checkpoint_every):
+        if self._passed(self._config.run.checkpoint_every):
             self._save_last()
             self._report("running")
-        self._steps_before = self.agent.steps
+        self._steps_before = self._progress.steps
         self._iteration_started = time.monotonic()
 
-    def finish(self) -> Evaluation:
-        agent = self.agent
+    def finish(self, test: Callable[[], Evaluation]) -> Evaluation:
+        """Save the final policy, and return and log its score on `test`."""
+        steps = self._progress.steps
         self._save_last()
-        if self._best is None:
+        if self._validator.best is None:
             self._save_best()  # nothing was compared, so the final policy is the best one known
         self._signals.deferring = False
         self._stop_if_asked()
         self._finished = True
-        result = TEAM.from_leader(agent.evaluate)
-        self._note_cap(result)
-        scores = result.metrics("test", self.config.env.score_range)
-        self._logbook.log_test(scores, agent.steps)
+        result = self._ranks.from_rank0(test)
+        self._validator.warn_of_cap(result)
+        self._logbook.log_test(result.metrics("test", self._config.env.score_range), steps)
         self._logbook.facts["final"] = result.to_dict()
         self._display.stop()
-        for key in sorted(agent.collector.scores.unseen_info_keys):
+        for key in sorted(self._parts.collector.scores.unseen_info_keys):
             warn(f"env.info_keys names {key!r}, but no step's info held it.")
         seconds = self._logbook.seconds
-        self._display.say(f"\nTrained for {agent.steps:,} steps in {seconds:.1f} s: {self.folder}")
+        self._display.say(f"\nTrained for {steps:,} steps in {seconds:.1f} s: {self.run_dir}")
         self._display.say(f"Final score: {result}")
         return result
 
@@ -152,9 +146,9 @@ class Monitor:
         with self._cleanup:
             self._display.stop()
             if error is not None:
-                TEAM.fail(error)
+                self._ranks.fail(error)
             if not self._begun:
-                if self.agent.saved_run is None and self._folder is not None:
+                if self._saved is None and self._folder is not None:
                     self._folder.discard()
             elif error is None:
                 self._report("finished")
@@ -162,31 +156,25 @@ class Monitor:
                 self._record_failure(error)
 
     def _open_folder(self) -> Path:
-        """First try out the evaluations, so that bad input leaves nothing behind."""
-        with self.config.origin.locating():
-            self.agent.evaluator.open(self.config.eval.episodes)
-            if self.config.eval.video:
-                self._clip(self.config.replace("eval", video_steps=1))
-            self._folder = self._folder or RunFolder.create(self.config)
+        """Create the run's folder, after a trial evaluation, so that bad input leaves none."""
+        with self._config.origin.locating():
+            self._validator.try_out()
+            self._folder = self._folder or RunFolder.create(self._config)
         self._cleanup.callback(self._folder.release)
         return self._folder.path
 
     def _stop_if_asked(self) -> None:
-        """A signal or a `stop` that has reached one rank counts for all."""
-        own = self._signals.received, self.agent._stopping
-        signals, stops = zip(*TEAM.gather(own), strict=True)
-        self.agent._stopping = any(stops)
-        if (number := next(filter(None, signals), None)) is not None:
-            self._save_last()
-            raise Interrupted(number)
-
-    def _clip(self, config: Config) -> Clip:
-        seed = derive_seed(config.run.seed, Stream.VALIDATION)
-        return record_clip(self.agent.policy, config, self.agent.evaluator.source, seed, _CLIP_SIDE)
+        """Pass a `stop` on to all ranks, and save and raise if any of them has had a signal."""
+        requests = self._ranks.gather((self._signals.received, self._progress.stopping))
+        self._progress.stopping = any(stopping for _, stopping in requests)
+        for signal, _ in requests:
+            if signal is not None:
+                self._save_last()
+                raise Interrupted(signal)
 
     def _record_failure(self, error: BaseException) -> None:
-        """Each step is tried on its own: a full disk must not hide the first error."""
-        agent, interrupted = self.agent, isinstance(error, KeyboardInterrupt)
+        """Save and report what can be saved. A full disk must not hide the first error."""
+        interrupted = isinstance(error, KeyboardInterrupt)
         if not interrupted:
             self._logbook.facts["error"] = f"{type(error).__name__}: {error}"
         if not isinstance(error, Interrupted | WriteError) and not self._finished:
@@ -198,36 +186,28 @@ class Monitor:
             self._report("interrupted" if interrupted else "failed")
         if isinstance(error, NonFiniteError):
             with suppress(PPOError):
-                progress = {"run_step": agent.steps, "iteration": agent.iteration + 1}
-                self._logbook.report_nan(error, progress)
-        if (last := checkpoint_path(self.folder, "last")).exists():
+                place = {
+                    "run_step": self._progress.steps,
+                    "iteration": self._progress.iteration + 1,
+                }
+                self._logbook.report_nan(error, place)
+        if (last := checkpoint_path(self.run_dir, "last")).exists():
             error.add_note(f"  last good checkpoint: {last}")
         error.add_note(
-            f"  resume with:  python -m ppo.train --resume {shlex.quote(str(self.folder))}"
+            f"  resume with:  python -m ppo.train --resume {shlex.quote(str(self.run_dir))}"
         )
 
     def _passed(self, interval: int) -> bool:
-        """Whether this iteration crossed a multiple of `interval` steps."""
-        return interval > 0 and self.agent.steps // interval > self._steps_before // interval
+        """Return whether this iteration crossed a multiple of `interval` steps."""
+        return interval > 0 and self._progress.steps // interval > self._steps_before // interval
 
     def _validate(self) -> dict[str, float]:
-        result = TEAM.from_leader(self.agent.evaluator.validate)
-        if self.config.eval.video:
-            self._logbook.show("eval/video", lambda: self._clip(self.config), self.agent.steps)
-        self._note_cap(result)
-        if self._best is None or result.mean_return >= self._best["mean_return"]:
-            self._best = {"mean_return": result.mean_return, "step": self.agent.steps}
+        result, is_best = self._validator.validate(self._progress.steps)
+        if self._config.eval.video:
+            self._logbook.show("eval/video", self._validator.video, self._progress.steps)
+        if is_best:
             self._save_best()
-        return result.metrics("eval", self.config.env.score_range)
-
-    def _note_cap(self, result: Evaluation) -> None:
-        if result.capped_episodes and not self._warned_of_cap:
-            self._warned_of_cap = True
-            warn(
-                f"{result.capped_episodes} of {result.episodes} evaluation episodes were cut off "
-                f"after eval.max_episode_steps ({self.config.eval.max_episode_steps:,}) steps. "
-                "Raise it, or set eval.random_when_stuck=true if the policy is standing still."
-            )
+        return result.metrics("eval", self._config.env.score_range)
 
     def _log(self, metrics: dict[str, float]) -> None:
         numbers = {}
@@ -237,26 +217,24 @@ class Monitor:
             except (TypeError, ValueError, RuntimeError):
                 raise PPOError(f"metrics[{tag!r}] must be one number, not {value!r:.80}") from None
         self._unlogged = None
-        self._logbook.log(numbers, self.agent.steps, self.agent.iteration)
-        self._display.update(self.agent.steps, numbers)
+        self._logbook.log(numbers, self._progress.steps, self._progress.iteration)
+        self._display.update(self._progress.steps, numbers)
 
     def _save_last(self, inexact: str | None = None) -> None:
-        position = (self.agent.iteration, self._logbook.iterations)
+        position = (self._progress.iteration, self._logbook.iterations)
         if inexact is not None or position != self._saved_position:
-            self._save("last", self._state.state_dict(inexact))
+            self._save("last", self._checkpointer.training_state(inexact))
             self._saved_position = position
 
     def _save_best(self) -> None:
-        self._save("best", {"steps": self.agent.steps, "iteration": self.agent.iteration})
+        self._save("best", {"steps": self._progress.steps, "iteration": self._progress.iteration})
 
     def _save(self, name: str, training: dict[str, Any]) -> None:
-        policy = self.agent.policy
         # If a hook has spoiled the weights, the older file is kept; their next use reports it.
-        if all(parameter.isfinite().all() for parameter in policy.parameters()):
-            data = policy_to_data(policy) | {"training": training | {"best": self._best}}
-            self._logbook.save(name, data)
+        if checkpoint := self._checkpointer.checkpoint(training | {"best": self._validator.best}):
+            self._logbook.save(name, checkpoint)
 
     def _report(self, status: str) -> None:
-        agent = self.agent
-        progress = {"steps": agent.steps, "iterations": agent.iteration, "best": self._best}
-        self._logbook.report(status, progress | summary.run_facts(agent))
+        progress = {"steps": self._progress.steps, "iterations": self._progress.iteration}
+        facts = summary.run_facts(self._parts, self._learner.engine)
+        self._logbook.report(status, progress | {"best": self._validator.best} | facts)

@@ -1,9 +1,9 @@
-"""Descriptions of an agent: the header for people, and the facts for run.json."""
+"""Descriptions of a run: the header for people, and the facts for run.json."""
 
 import platform
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -11,36 +11,37 @@ import torch
 from gymnasium import spaces
 
 import ppo
+from ppo.assembly.parts import Parts
 from ppo.config.keys import ConvLayer
+from ppo.engines.engine import Engine
 from ppo.envs.mask_reader import PLACES
 from ppo.policy.network import ActorCritic
 from ppo.spaces.kinds import Space, is_text
 from ppo.spaces.layout import Layout
 from ppo.system.machine import usable_cpus
-from ppo.system.ranks import TEAM
-
-if TYPE_CHECKING:
-    from ppo.trainer import PPO
 
 
-def header(agent: "PPO", folder: Path) -> dict[str, str]:
-    env = agent.config.env
+def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
+    """Return the lines that a run prints as it starts, by their labels."""
+    ranks = parts.ranks.size
+    env = parts.config.env
     stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
-    repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
+    repeat = f", layer played {env.action_repeat} times" if env.action_repeat > 1 else ""
     masks = f", masked by {PLACES[env.action_mask]}" if env.is_masked else ""
-    words = agent.policy.vocabulary
+    words = parts.policy.vocabulary
     lines = {
-        "config": agent.config.origin.file,
-        "agent": agent.config.agent,
+        "config": parts.config.origin.file,
+        "agent": parts.config.agent,
         "env": f"{env.id} x {env.num_envs}",
-        "observations": _describe_space(agent.observation_space) + stack,
-        "actions": _describe_space(agent.action_space) + repeat + masks,
+        "eval env": parts.config.eval.env.id,
+        "observations": _describe_space(parts.policy.observation_space) + stack,
+        "actions": _describe_space(parts.policy.action_space) + repeat + masks,
         "vocabulary": None if words is None else f"{len(words):,} tokens",
-        "network": _describe_network(agent),
-        "device": f"{agent.device} ({agent.hardware.reason})",
-        "ranks": f"{TEAM.size}, with {env.num_envs // TEAM.size} envs each" * (TEAM.size > 1),
-        "engine": f"{agent.engine.name} ({agent.engine.reason})",
-        "backend": f"{agent.collector.envs.name} ({agent.collector.envs.reason})",
+        "network": _describe_network(parts.policy.network),
+        "device": f"{parts.hardware.device} ({parts.hardware.reason})",
+        "ranks": f"{ranks}, with {env.num_envs // ranks} envs each" if ranks > 1 else None,
+        "engine": f"{engine.name} ({engine.reason})",
+        "backend": f"{parts.collector.envs.name} ({parts.collector.envs.reason})",
         "run folder": str(folder),
         "watch with": f"tensorboard --logdir {shlex.quote(str(folder))}",
         "and open": "http://localhost:6006/#custom_scalars",
@@ -48,9 +49,10 @@ def header(agent: "PPO", folder: Path) -> dict[str, str]:
     return {name: text for name, text in lines.items() if text}
 
 
-def run_facts(agent: "PPO") -> dict[str, Any]:
-    on_gpu = agent.device.type == "cuda"
-    envs, acting = agent.collector.envs, agent.collector.actor.engine
+def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
+    """Return what run.json says of the versions, the hardware, the engines and the backend."""
+    on_gpu = parts.hardware.device.type == "cuda"
+    envs, acting = parts.collector.envs, parts.collector.actor.engine
     return {
         "versions": {
             "python": platform.python_version(),
@@ -59,12 +61,12 @@ def run_facts(agent: "PPO") -> dict[str, Any]:
         "hardware": {
             "platform": platform.platform(),
             "cpus": usable_cpus(),
-            "ranks": TEAM.size,
-            "threads": agent.hardware.threads,
-            "gpu": torch.cuda.get_device_name(agent.device) if on_gpu else None,
+            "ranks": parts.ranks.size,
+            "threads": parts.hardware.threads,
+            "gpu": torch.cuda.get_device_name(parts.hardware.device) if on_gpu else None,
         },
-        "device": {"name": str(agent.device), "reason": agent.hardware.reason},
-        "engine": {"name": agent.engine.name, "reason": agent.engine.reason},
+        "device": {"name": str(parts.hardware.device), "reason": parts.hardware.reason},
+        "engine": {"name": engine.name, "reason": engine.reason},
         "acting_engine": {"name": acting.name, "reason": acting.reason},
         "backend": {"name": envs.name, "reason": envs.reason},
     }
@@ -80,18 +82,18 @@ def _describe_space(space: Space) -> str:
 
 def _describe_layers(layers: list[int | ConvLayer]) -> str:
     names = (
-        str(each)
-        if isinstance(each, int)
-        else f"conv {each.out_channels}/{each.kernel_size}/{each.stride}"
-        for each in layers
+        str(layer)
+        if isinstance(layer, int)
+        else f"conv {layer.out_channels}/{layer.kernel_size}/{layer.stride}"
+        for layer in layers
     )
     return f"[{', '.join(names)}]"
 
 
-def _describe_network(agent: "PPO") -> str:
-    sizes = agent.config.network
-    if type(agent.network) is not ActorCritic:
-        shape = type(agent.network).__name__
+def _describe_network(network: ActorCritic) -> str:
+    sizes = network.spec.config.network
+    if type(network) is not ActorCritic:
+        shape = type(network).__name__
     elif sizes.shared:
         shape = f"shared {_describe_layers(sizes.policy)}, {sizes.activation}"
     else:
@@ -100,4 +102,4 @@ def _describe_network(agent: "PPO") -> str:
         shape = f"policy {policy_text}, value {value_text}, {sizes.activation}"
     if sizes.memory is not None:
         shape += f", {sizes.memory} {sizes.memory_size}"
-    return f"{shape}; {sum(each.numel() for each in agent.network.parameters()):,} parameters"
+    return f"{shape}; {sum(weight.numel() for weight in network.parameters()):,} parameters"

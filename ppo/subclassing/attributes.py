@@ -1,85 +1,236 @@
-"""Saving what a subclass keeps in its attributes, other than modules."""
+"""Saving and restoring what a subclass keeps in ordinary Python, and naming what was lost."""
 
-import os
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
-from gymnasium import Space
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
-from ppo.config.section import Section
-from ppo.errors import PPOError
-from ppo.records.checkpoints import portable
-from ppo.records.serialization import from_plain, to_plain
+from ppo.errors import warn
+from ppo.records.serialization import NotRebuildable, Restorer, kind_of, same_plain
+from ppo.subclassing.changes import merge, unchanged_parts
+from ppo.subclassing.constructor import own_parameters, save_arguments
+from ppo.subclassing.discovery import parameters_of
+from ppo.subclassing.modules import optimized_by
+from ppo.subclassing.namespace import Namespace
+from ppo.subclassing.objects import ObjectRestorer, ObjectSaver
+from ppo.subclassing.outside import fingerprints, outside_values
+from ppo.subclassing.reflection import Names
+from ppo.subclassing.slots import Slots, read_slots
 
-if TYPE_CHECKING:
-    from ppo.trainer import PPO
 
-# The attributes of a plain PPO.
-BUILT_IN = frozenset(
-    """action_space collector config descent device engine evaluator hardware iteration
-    learning_rates observation_space optimizer options owned policy reward_scaler run_dir samples
-    saved_run scheduled steps _engine_choice _review _rollbacks _stopping""".split()  # noqa: SIM905
-)
-_SETTINGS = (os.PathLike, Section, Space)  # never state, so they are simply made again
+@dataclass
+class _Snapshot:
+    slots: Slots
+    saved: dict[str, Any]
+    problems: dict[str, str]  # why a slot has no saved form
+    found: list[tuple[str, Any]]  # the modules, parameters and optimizers that were met
 
 
 class AgentAttributes:
-    """Make it once `on_train_start` has run."""
+    """Saves and restores a subclass's attributes, and the plain attributes of its modules.
 
-    def __init__(self, agent: "PPO") -> None:
-        self._agent = agent
-        self._initial, _ = self._read()
+    It looks at them three times before training: when the constructor has returned, when `train`
+    is called, and after `on_train_start`. That tells what the config decided, what the user's
+    script set, and what training has changed.
+    """
 
-    def state_dict(self) -> dict[str, Any]:
-        saved, unsaved = self._read()
-        unchanged = [
-            name
-            for name in saved
-            if name in self._initial and _same(saved[name], self._initial[name])
-        ]
-        return {"saved": saved, "unsaved": unsaved, "unchanged": unchanged}
+    def __init__(
+        self, namespace: Namespace, network: nn.Module, arguments: Mapping[str, Any]
+    ) -> None:
+        self._namespace, self._network = namespace, network
+        self._names = Names(type(namespace.owner).__module__)
+        kept = {name: value for name, value in arguments.items() if namespace.is_saved(name)}
+        self._argument_names, self._arguments = set(arguments), save_arguments(kept, self._names)
+        self._constructed: dict[str, Any] | None = None
+        self._from_script: set[str] = set()
+        self._initial: dict[str, Any] = {}
+        self._initial_names: set[str] = set()
+        self._initial_outside: dict[str, str] = {}
+        self._warned_of: set[str] = set()
+
+    def note_constructed(self) -> None:
+        """Remember the attributes as the constructor has left them."""
+        self._constructed = self._snapshot().saved
+
+    def note_script(self) -> None:
+        """Find the attributes that the user's script has set between the constructor and now."""
+        before, self._constructed = self._constructed, None
+        if before is not None:
+            now = self._snapshot().saved
+            self._from_script = {name for name in now if not _same_entry(name, now, before)}
+
+    def note_start(self) -> None:
+        """Remember the attributes as training finds them."""
+        snapshot = self._snapshot()
+        self._initial, self._initial_names = snapshot.saved, set(snapshot.slots.values)
+        self._initial_outside = self._outside(snapshot.slots)
+
+    def state_dict(self, adopted: set[Tensor]) -> dict[str, Any]:
+        """Return the saved form. `adopted` are the parameters that PPO's optimizer was offered."""
+        now = self._snapshot()
+        self._warn_of_idle_modules(now, adopted)
+        unchanged = {
+            name: unchanged_parts(saved, self._initial[name])
+            for name, saved in now.saved.items()
+            if name in self._initial
+        }
+        idle = {name for name in now.slots.settings if unchanged.get(name) is True}
+        idle -= self._from_script
+        idle |= now.slots.settings & now.problems.keys() & self._initial_names
+        outside = self._outside(now.slots).items()
+        return {
+            "saved": {
+                name: saved
+                for name, saved in now.saved.items()
+                if name not in idle or kind_of(saved) == "shared"
+            },
+            "unsaved": {name: why for name, why in now.problems.items() if name not in idle},
+            "unchanged": {name: parts for name, parts in unchanged.items() if name not in idle},
+            "deleted": sorted(self._initial_names - now.slots.values.keys()),
+            "from_script": sorted(self._from_script),
+            "arguments": self._arguments,
+            "outside": {
+                n: digest for n, digest in outside if digest != self._initial_outside.get(n)
+            },
+        }
 
     def load_state_dict(self, state: dict[str, Any], same_config: bool) -> list[str]:
-        """Returns what could not be brought back.
+        """Restore the attributes, and return a sentence on each thing that did not come back.
 
-        Under another config, what training has not changed stays as it has just been computed. So
-        a copy of an option follows its override.
+        Under another config or other arguments, what training has not changed stays as it has just
+        been set up. So a copy of an option follows its override.
         """
-        lost, own = list(state["unsaved"]), vars(self._agent)
-        for name, saved in state["saved"].items():
-            if same_config or name not in state["unchanged"] or name not in own:
-                try:
-                    own[name] = from_plain(saved, own.get(name))
-                except LookupError:
-                    lost.append(f"self.{name} (which on_train_start does not create)")
-        return lost
+        fresh, is_saved = self._snapshot(), self._namespace.is_saved
+        unsaved = [f"self.{n} ({why})" for n, why in state["unsaved"].items() if is_saved(n)]
+        reasons = []
+        if unsaved:
+            reasons.append(f"{', '.join(unsaved)} cannot be saved, which matters if it holds state")
+        if state["arguments"] is None:
+            return reasons + self._load_format_2(state, fresh, same_config)
 
-    def _read(self) -> tuple[dict[str, Any], list[str]]:
-        """Copies of those that can be saved, and descriptions of the others."""
-        attributes, saved, unsaved = vars(self._agent), {}, []
-        built_in = [attributes[name] for name in BUILT_IN & attributes.keys()]
-        for name, value in attributes.items():
-            scalar = isinstance(value, int | float | str | None)
-            alias = not scalar and any(value is each for each in built_in)
+        overridden = not same_config or self._arguments_differ(state["arguments"])
+        wanted = {}
+        for name, saved in state["saved"].items():
+            if is_saved(name) and fresh.slots.has_owner(name):
+                unchanged = state["unchanged"].get(name, False) if name in fresh.saved else False
+                follows = overridden and name not in state["from_script"]
+                follows = follows or name in self._from_script
+                wanted[name] = merge(saved, unchanged, fresh.saved.get(name), follows)
+        for name in filter(is_saved, state["deleted"]):
+            fresh.slots.delete(name)
+        self._restore(wanted, fresh.slots, ObjectRestorer(self._names, fresh.slots.known))
+        self._from_script |= set(state["from_script"])
+
+        # Saving them again shows whether they are all as they were.
+        after = self._snapshot()
+        if lost := [
+            f"self.{name}" for name in wanted if not _same_entry(name, wanted, after.saved)
+        ]:
+            reasons.append(
+                f"{', '.join(lost)} could not be rebuilt as it was. Create it in __init__ or "
+                "on_train_start, or give it state_dict() and load_state_dict()"
+            )
+        for name in wanted.keys() & after.saved.keys():
+            if state["unchanged"].get(name) is True:
+                self._initial[name] = after.saved[name]
+        return reasons + self._lost_arguments(state["arguments"]) + self._lost_outside(state, after)
+
+    def _load_format_2(
+        self, state: dict[str, Any], fresh: _Snapshot, same_config: bool
+    ) -> list[str]:
+        """Restore from a checkpoint that holds no arguments, classes or callable objects."""
+        unknown = own_parameters(type(self._namespace.owner)) - self._argument_names
+        wanted, doubtful = {}, []
+        for name, saved in state["saved"].items():
+            follows = not same_config and name in state["unchanged"] and name in fresh.slots.values
+            if not follows or name.lstrip("_") in unknown:
+                wanted[name] = saved
+            elif (
+                unknown
+                and kind_of(saved) is None
+                and not _same_entry(name, {name: saved}, fresh.saved)
+            ):
+                doubtful.append(name)  # the config or a lost argument may have changed it
+        wanted = {name: saved for name, saved in wanted.items() if self._namespace.is_saved(name)}
+        doubtful += self._restore(wanted, fresh.slots, Restorer())
+        for name, saved in fresh.saved.items():
+            is_callable_object = kind_of(saved) == "object" and callable(fresh.slots.values[name])
+            if is_callable_object and name not in state["saved"]:
+                doubtful.append(name)
+        names = ", ".join(f"self.{name}" for name in doubtful)
+        return [f"a checkpoint of format 2 does not hold all of {names}"] if doubtful else []
+
+    def _restore(self, wanted: dict[str, Any], slots: Slots, restorer: Restorer) -> list[str]:
+        """Put saved values in their slots, and return the names of those that cannot be built."""
+        failed = []
+        for name, saved in wanted.items():
+            try:
+                slots.assign(name, restorer.restore(saved, slots.values.get(name)))
+            except NotRebuildable:
+                failed.append(name)
+        return failed
+
+    def _snapshot(self) -> _Snapshot:
+        slots = read_slots(self._namespace, self._network)
+        saver = ObjectSaver(self._names, slots.known)
+        saved, problems = saver.save_all(slots.values)
+        return _Snapshot(slots, saved, problems, saver.found)
+
+    def _outside(self, slots: Slots) -> dict[str, str]:
+        classes = [type(owner) for owner in slots.owners.values()]
+        values = outside_values(classes)
+        watched = {
+            name: value
+            for name, value in values.items()
+            if self._namespace.is_saved(name.rpartition(".")[2])
+        }
+        return fingerprints(watched, self._names, slots.known)
+
+    def _arguments_differ(self, before: dict[str, Any]) -> bool:
+        now = self._arguments["saved"]
+        return not all(
+            _same_entry(name, now, before["saved"]) or name in before["unsaved"] for name in now
+        )
+
+    def _lost_arguments(self, before: dict[str, Any]) -> list[str]:
+        names = filter(self._namespace.is_saved, [*before["saved"], *before["unsaved"]])
+        lost = [name for name in names if name not in self._argument_names]
+        return [f"the argument {name} cannot be saved. Pass it to resume() again" for name in lost]
+
+    def _lost_outside(self, state: dict[str, Any], after: _Snapshot) -> list[str]:
+        now = self._outside(after.slots)
+        lost = [
+            name for name, digest in state["outside"].items() if now.get(name, digest) != digest
+        ]
+        if not lost:
+            return []
+        return [
+            f"training had changed {', '.join(lost)}, which is not saved since it lies outside the "
+            "agent. Keep such state in an attribute of self"
+        ]
+
+    def _warn_of_idle_modules(self, now: _Snapshot, adopted: set[Tensor]) -> None:
+        """Warn of weights that need gradients and that no optimizer was ever offered."""
+        stepped = adopted.union(
+            *(optimized_by(v) for _, v in now.found if isinstance(v, Optimizer))
+        )
+        for name, part in now.found:
             if (
-                name in BUILT_IN
-                or alias
-                or isinstance(value, (nn.Module, nn.Parameter, *_SETTINGS))
+                isinstance(part, Optimizer)
+                or name in self._warned_of
+                or name.startswith("network.")
             ):
                 continue
-            try:
-                saved[name] = portable(to_plain(value), name)
-            except (TypeError, PPOError, RecursionError):
-                if not callable(value):
-                    unsaved.append(f"self.{name} (a {type(value).__name__})")
-        return saved, unsaved
+            if any(p.requires_grad and p not in stepped for p in parameters_of(part)):
+                self._warned_of.add(name)
+                warn(
+                    f"self.{name} holds weights that no optimizer has, so they do not learn. "
+                    "Create them in __init__ or on_train_start, in an attribute, a list or a dict. "
+                    "If they are not meant to learn, call requires_grad_(False) on them."
+                )
 
 
-def _same(first: Any, second: Any) -> bool:
-    if type(first) is not type(second):
-        return False
-    if isinstance(first, dict):
-        return _same(list(first.items()), list(second.items()))
-    if isinstance(first, list | tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    return bool(first.equal(second) if isinstance(first, Tensor) else first == second)
+def _same_entry(name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
+    return name in first and name in second and same_plain(first[name], second[name])

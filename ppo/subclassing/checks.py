@@ -10,14 +10,16 @@ from ppo.errors import PPOError
 from ppo.rollout.buffer import Rollout
 
 
-def rewards(agent: object, rollout: Rollout, result: Any) -> torch.Tensor:
-    checked = _per_step(result, rollout, f"{type(agent).__name__}.compute_rewards() returned")
+def rewards(owner: str, rollout: Rollout, result: Any) -> torch.Tensor:
+    """Check what `compute_rewards` of the class named `owner` returned."""
+    checked = _per_step(result, rollout, f"{owner}.compute_rewards() returned")
     _require_finite(rollout, {"computed reward": checked})
     return checked
 
 
-def estimates(agent: object, rollout: Rollout, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
-    method = f"{type(agent).__name__}.compute_advantages()"
+def estimates(owner: str, rollout: Rollout, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
+    """Check what `compute_advantages` returned, and the extras that it may have set."""
+    method = f"{owner}.compute_advantages()"
     if not isinstance(result, tuple | list) or len(result) != 2:
         raise PPOError(f"{method} must return a pair: (advantages, returns).")
     advantages = _per_step(result[0], rollout, f"{method} returned as advantages")
@@ -40,9 +42,8 @@ def estimates(agent: object, rollout: Rollout, result: Any) -> tuple[torch.Tenso
     return advantages, returns
 
 
-def losses(agent: object, result: Any) -> Mapping[str, torch.Tensor]:
-    """Looks at shapes only, so it reads nothing from the device."""
-    owner = type(agent).__name__
+def losses(owner: str, result: Any) -> Mapping[str, torch.Tensor]:
+    """Check what `losses` returned. It looks at shapes only, and so reads nothing from a GPU."""
     if not isinstance(result, Mapping) or not result:
         raise PPOError(f"{owner}.losses() must return a dict of scalars, not {_describe(result)}.")
     if "total" in result:

@@ -19,8 +19,13 @@ def usable_cpus(root: Path = Path("/")) -> int:
     Trainers side by side, as seeds, trials or torchrun's ranks, each get their share.
     """
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    ranks = int(os.environ.get(SHARE_VARIABLE) or os.environ.get("LOCAL_WORLD_SIZE") or 1)
-    return max(1, math.floor(min([allowed or 1, *_quotas(root)]) / ranks))
+    trainers = int(os.environ.get(SHARE_VARIABLE) or local_ranks())
+    return max(1, math.floor(min([allowed or 1, *_quotas(root)]) / trainers))
+
+
+def local_ranks() -> int:
+    """Return the number of torchrun's ranks on this machine; 1 without torchrun."""
+    return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)
 
 
 def torchrun_job() -> str | None:

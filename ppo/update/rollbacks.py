@@ -1,37 +1,42 @@
 """Trying a non-finite update again, more gently."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Callable
 
+from ppo.config.keys import PPOConfig
 from ppo.errors import NonFiniteError, warn
+from ppo.optim.learning_rate import LearningRates
 from ppo.rollout.buffer import Rollout
-
-if TYPE_CHECKING:
-    from ppo.trainer import PPO
+from ppo.update.progress import Progress
 
 
-class Rollbacks:
-    def __init__(self, agent: "PPO") -> None:
-        self._agent = agent
-        self.count = 0  # over the whole run
+def retry_on_nan(
+    update: Callable[[Rollout], dict[str, float]],
+    rollout: Rollout,
+    learning_rates: LearningRates,
+    settings: PPOConfig,
+    progress: Progress,
+) -> dict[str, float]:
+    """Return `update(rollout)`, repeated at lower rates while `ppo.max_rollbacks` allows.
 
-    def update(self, rollout: Rollout) -> dict[str, float]:
-        """The agent's update. One that fails has undone itself, and so can be repeated."""
-        settings, before = self._agent.config.ppo, self.count
-        while True:
-            try:
-                metrics = self._agent.update(rollout)
-            except NonFiniteError as error:
-                if self.count >= settings.max_rollbacks:
-                    if self.count:
-                        error.add_note(f"  rollbacks:    all {self.count} are spent")
-                    raise
-                self.count += 1
-                self._agent.learning_rates.scale(settings.rollback_factor)
-                warn(
-                    f"{str(error).splitlines()[0]} The update is undone, and repeated at "
-                    f"{settings.rollback_factor:g} times the learning rate (rollback {self.count} "
-                    f"of {settings.max_rollbacks})."
-                )
-            else:
-                counted = {"diagnostics/rollbacks": self.count - before}
-                return metrics | counted if settings.max_rollbacks else metrics
+    An update that fails has undone itself, which is why it can be repeated.
+    """
+    before = progress.rollbacks
+    while True:
+        try:
+            metrics = update(rollout)
+        except NonFiniteError as error:
+            if progress.rollbacks >= settings.max_rollbacks:
+                if progress.rollbacks:
+                    error.add_note(f"  rollbacks:    all {progress.rollbacks} are spent")
+                raise
+            progress.rollbacks += 1
+            learning_rates.scale(settings.rollback_factor)
+            warn(
+                f"{str(error).splitlines()[0]} The update is undone, and repeated at "
+                f"{settings.rollback_factor:g} times the learning rate (rollback "
+                f"{progress.rollbacks} of {settings.max_rollbacks})."
+            )
+        else:
+            if settings.max_rollbacks:
+                return metrics | {"diagnostics/rollbacks": progress.rollbacks - before}
+            return metrics

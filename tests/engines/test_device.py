@@ -40,7 +40,7 @@ def on_meta(monkeypatch, *overrides, cls=PPO):
     agent.on_train_start()
     agent.prepare()
     moved = tree_map(lambda x: x.to("meta") if hasattr(x, "to") else x, vars(twin.samples))
-    agent.samples = Batch(**moved)
+    agent._PPO__samples = Batch(**moved)
     return agent
 
 
@@ -71,7 +71,9 @@ def test_an_epoch_reads_nothing_from_the_host_and_never_changes_shape(monkeypatc
     traces = []
     for _ in range(2):
         with Operations() as operations:
-            results = agent.engine.run(minibatches)
+            for indices in minibatches:
+                agent.engine.run(indices)
+            results = agent.engine.take_results()
         traces.append(operations.calls)
     assert traces[0] == traces[1]
     assert {device for _, tensors in traces[0] for device, _ in tensors} == {"meta"}

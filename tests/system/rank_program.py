@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from ppo import PPO, PPOError, PPOWarning, load_config
-from ppo.system.ranks import TEAM
+from ppo.assembly.joining import join_ranks
 from tests.harness import EVERYTHING, make_agent, weights
 from tests.toy_envs import Counter, Faulty
 
@@ -29,13 +29,13 @@ class Uneven(PPO):
 
     def on_iteration_end(self, metrics):
         self.seen.append(dict(metrics))
-        if TEAM.rank == 1 and self.iteration == 3:
+        if join_ranks().rank == 1 and self.iteration == 3:
             self.stop()
 
 
 class Poisoned(PPO):
     def losses(self, batch, output):
-        poison = torch.inf if TEAM.rank == 1 and self.iteration == 1 else 0.0
+        poison = torch.inf if join_ranks().rank == 1 and self.iteration == 1 else 0.0
         return super().losses(batch, output) | {"own": torch.tensor(poison)}
 
 
@@ -48,7 +48,7 @@ class Mortal(PPO):
     """Rank 1 is killed once, if there is a file named fuse."""
 
     def on_iteration_start(self):
-        if TEAM.rank == 1 and self.iteration == 3 and Path("fuse").exists():
+        if join_ranks().rank == 1 and self.iteration == 3 and Path("fuse").exists():
             Path("fuse").unlink()
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -56,7 +56,7 @@ class Mortal(PPO):
 def one_update(kind):
     agent = make_agent(JOINED, cls=kind)
     agent.prepare()
-    torch.manual_seed(TEAM.rank)
+    torch.manual_seed(join_ranks().rank)
     rollout = agent.collect()
     seen = {
         "rollout": {
@@ -82,30 +82,29 @@ def talk_last_through_slow_threads():
     cpus = sorted(os.sched_getaffinity(0))
     for task in Path("/proc/self/task").iterdir():
         with suppress(OSError):  # a thread may have ended
-            os.sched_setaffinity(int(task.name), {cpus[TEAM.rank % len(cpus)]})
+            os.sched_setaffinity(int(task.name), {cpus[join_ranks().rank % len(cpus)]})
             if "gloo_runloop" in (task / "comm").read_text():
                 os.sched_setscheduler(int(task.name), os.SCHED_IDLE, os.sched_param(0))
     sys.setswitchinterval(0.05)
-    TEAM.gather(None)
+    join_ranks().gather(None)
 
 
 def main():
     warnings.simplefilter("error", PPOWarning)
-    TEAM.join()
     seen = {"adam": one_update(PPO), "sgd": one_update(Sgd)}
     agent = make_agent(EVERYTHING[1], "ppo.target_kl=1e-4 ppo.epochs=20 run.dir=all", cls=Uneven)
     agent.train()
     seen["all"] = weights(agent.policy) | weights(agent.extra), agent.seen
 
     def env():
-        return Faulty("observation", at=20) if TEAM.rank == 1 else Counter(20)
+        return Faulty("observation", at=20) if join_ranks().rank == 1 else Counter(20)
 
     seen["env nan"] = failure("env-nan", env=env, eval_env=Counter)
     seen["loss nan"] = failure("loss-nan", cls=Poisoned)
     short = ["ppo.total_steps=40_000", "eval.every=0", "eval.test_episodes=10", "run.device=cpu"]
     agent = PPO(load_config("cartpole", short))
     seen["cartpole"] = agent.train().mean_return
-    torch.save(seen, f"rank-{TEAM.rank}.pt")
+    torch.save(seen, f"rank-{join_ranks().rank}.pt")
     talk_last_through_slow_threads()
 
 

@@ -93,9 +93,3 @@ def test_a_dead_rank_ends_the_job_and_a_restart_resumes_exactly():
     assert differences(run, Path("unbroken")) == []
     with pytest.warns(PPOWarning, match="or the number of ranks"):
         PPO.resume(run, ["ppo.total_steps=224"]).train()
-
-
-def test_sizes_that_cannot_be_split_are_refused(monkeypatch):
-    monkeypatch.setattr("ppo.system.ranks.TEAM.size", 2)
-    with pytest.raises(ValueError, match=r"env\.num_envs: 3 cannot be split among 2 ranks"):
-        make_agent("env.num_envs=3")

@@ -4,11 +4,29 @@ import csv
 import io
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from ppo.errors import printable
 from ppo.records.atomic import sync, write_atomically, writing
+from ppo.records.sinks.sink import LogStart, Moment, Sink
 
 _SCORES = ("return", "length", "success", "normalized_score")
+
+
+class ResultsSink(Sink):
+    """Writes each iteration as a row of results.csv."""
+
+    def __init__(self, start: LogStart) -> None:
+        self._file = ResultsFile(start.folder / "results.csv", start.iterations)
+
+    def scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
+        if moment.iteration is not None:
+            place = {"step": moment.step, "iteration": moment.iteration, "time": moment.seconds}
+            self._file.append({**metrics, **place})
+
+    def sync(self) -> dict[str, Any]:
+        self._file.sync()
+        return {}
 
 
 class ResultsFile:

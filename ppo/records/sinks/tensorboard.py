@@ -1,4 +1,4 @@
-"""TensorBoard."""
+"""The sink that writes TensorBoard's event files."""
 
 import io
 import json
@@ -6,10 +6,8 @@ import os
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
@@ -19,43 +17,49 @@ from ppo.config.section import dotted_items
 from ppo.errors import printable
 from ppo.records.atomic import writing
 from ppo.records.gif import Clip
+from ppo.records.sinks.sink import LogStart, Moment, Picture, Sink
 from ppo.records.sinks.tensorboard_layout import SCORES, layout_summary
 
-Picture = Image.Image | Clip
 _FILES = "events.out.tfevents.*.ppo"  # by the suffix, a subclass's own event files are left alone
 
 
-class Board:
+class TensorBoardSink(Sink):
     """Writes one event per iteration; torch's SummaryWriter would write one per scalar.
 
-    Older files are cut back to their `sizes`, as `sync` gave them; those not named are removed.
+    Older files are cut back to the sizes that `sync` gave; those that it did not name are removed.
     """
 
-    def __init__(self, folder: Path, next_step: int, sizes: Mapping[str, int]) -> None:
+    def __init__(self, start: LogStart) -> None:
+        folder, next_step, sizes = start.folder, start.next_step, start.saved.get("event_files", {})
         older = sorted(folder.glob(_FILES))
         # TensorBoard reads files in the order of their names, and another machine's clock may lag.
-        stamp = max([int(time.time()), *(int(each.suffixes[-2][1:]) + 1 for each in older)])
+        stamp = max([int(time.time()), *(int(file.suffixes[-2][1:]) + 1 for file in older)])
         self._path = folder / _FILES.replace("*", str(stamp))
-        self._sizes = {each.name: sizes[each.name] for each in older if each.name in sizes}
+        self._sizes = {file.name: sizes[file.name] for file in older if file.name in sizes}
         with writing(self._path):
-            for each in older:
-                if each.name in sizes:
-                    os.truncate(each, min(sizes[each.name], each.stat().st_size))
+            for file in older:
+                if file.name in sizes:
+                    os.truncate(file, min(sizes[file.name], file.stat().st_size))
                 else:
-                    each.unlink()
+                    file.unlink()
             self._file = self._path.open("wb")
         self._records = RecordWriter(self._file)
         self._write(0, file_version="brain.Event:2")
         # For a reader that has seen the steps just cut. It heeds this only if each start has one.
         self._write(next_step, session_log=SessionLog(status=SessionLog.START))
+        # The run's row in the HParams table, and the layout of the Custom Scalars page.
+        settings = dict(_hparams(start.config.model_dump(exclude={"run": {"dir"}})))
+        run_name = printable("/".join(folder.resolve().parts[-2:]))
+        self._write(next_step, summary=hparams_pb(settings, run_name))
+        self._write(next_step, summary=layout_summary())
 
-    def add_scalars(self, metrics: Mapping[str, float], step: int) -> None:
+    def scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
         both = {**metrics, **{name: metrics[tag] for tag, name in SCORES.items() if tag in metrics}}
         values = [Summary.Value(tag=printable(t), simple_value=v) for t, v in both.items()]
-        self._write(step, summary=Summary(value=values))
+        self._write(moment.step, summary=Summary(value=values))
 
-    def add_picture(self, tag: str, picture: Picture, step: int) -> None:
-        """A clip goes in as a GIF, which the browser plays like any other image."""
+    def picture(self, tag: str, picture: Picture, step: int) -> None:
+        """Write an image. A clip goes in as a GIF, which the browser plays like any other."""
         if isinstance(picture, Clip):
             content, (width, height) = picture.gif(), picture.frames[0].size
         else:
@@ -67,16 +71,11 @@ class Board:
         )
         self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
 
-    def describe(self, config: Mapping[str, Any], run_name: str, step: int) -> None:
-        """The run's row in the HParams table, and the layout of the Custom Scalars page."""
-        self._write(step, summary=hparams_pb(dict(_hparams(config)), printable(run_name)))
-        self._write(step, summary=layout_summary())
-
-    def sync(self) -> dict[str, int]:
+    def sync(self) -> dict[str, Any]:
         """Put the events on the disk, and return each file's size."""
         with writing(self._path):
             os.fsync(self._file.fileno())
-        return self._sizes | {self._path.name: self._file.tell()}
+        return {"event_files": self._sizes | {self._path.name: self._file.tell()}}
 
     def close(self) -> None:
         with suppress(OSError):  # only a write that has been reported can be left over

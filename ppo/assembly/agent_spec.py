@@ -1,0 +1,60 @@
+"""What assembly needs to know of an agent's class, and how a config names that class."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from ppo.config.keys import Config, Options
+from ppo.config.loading import ConfigSource, load_config
+from ppo.config.references import import_object, reference_to
+from ppo.errors import ConfigError
+from ppo.policy.network import ActorCritic
+
+Agent = TypeVar("Agent")
+
+
+@dataclass(frozen=True)
+class AgentSpec:
+    """The choices that a subclass makes before any of its methods run."""
+
+    network_class: type[ActorCritic] = ActorCritic
+    options_class: type[Options] = Options
+    subclass: type | None = None  # None for PPO itself
+    has_own_estimate: bool = False  # whether it overrides how advantages are estimated
+
+
+def describe_agent(kind: Any, base: Any) -> AgentSpec:
+    """Describe `kind`, which is `base` (the class PPO) or a subclass of it."""
+    for name, required in ("network_class", ActorCritic), ("Options", Options):
+        if not (isinstance(value := getattr(kind, name), type) and issubclass(value, required)):
+            raise ConfigError(f"{kind.__name__}.{name} must be a subclass of {required.__name__}")
+    own_estimate = (
+        kind.compute_advantages is not base.compute_advantages or kind.estimate is not base.estimate
+    )
+    return AgentSpec(kind.network_class, kind.Options, None if kind is base else kind, own_estimate)
+
+
+def agent_class(base: type[Agent], source: ConfigSource) -> type[Agent]:
+    """Return the subclass of `base` that the config names in `agent:`, or else `base`."""
+    config = load_config(source)
+    if config.agent is None:
+        return base
+    with config.origin.locating():
+        named = import_object(config.agent, "agent", config.python_path)
+        if not (isinstance(named, type) and issubclass(named, base)):
+            raise ConfigError(f"{config.agent} is not a subclass of PPO", "agent")
+    return named
+
+
+def record_agent(agent: AgentSpec, config: Config) -> Config:
+    """Name the subclass in the config, so that the saved run knows what trained it."""
+    if agent.subclass is None:
+        return config
+    # An estimate of the user's may count on being called once per rollout.
+    if agent.has_own_estimate and config.ppo.recompute_advantages is None:
+        config = config.replace("ppo", recompute_advantages=False)
+    reference, config = reference_to(agent.subclass, config)
+    if config.agent is not None and config.agent != reference:
+        named = import_object(config.agent, "agent", config.python_path)
+        if named not in agent.subclass.__mro__:
+            raise ConfigError(f"names {config.agent}, but the agent is a {reference}", "agent")
+    return config.model_copy(update={"agent": reference})

@@ -1,0 +1,64 @@
+"""Bringing a checkpoint of an older format up to the current one, a format at a time."""
+
+from collections.abc import Callable
+from typing import Any
+
+Checkpoint = dict[str, Any]
+
+_REWARD_SCALER_KEYS = {"returns", "moments.count", "moments.mean", "moments.variance"}
+
+
+def _from_format_1(data: Checkpoint) -> None:
+    """Mark it as having no masks, no embeddings, and no random or env state."""
+    data["config"]["env"].setdefault("action_mask", "none")
+    values = data["observation_space"].get("n", 1)
+    data["config"]["network"].setdefault("one_hot_limit", max(values, 1024))
+    data["training"]["inexact"] = "a checkpoint of format 1 holds no random or env state"
+
+
+def _from_format_2(data: Checkpoint) -> None:
+    """Move the reward scaler out of the subclass's modules, and mark what was not yet saved."""
+    # A run from before this key must not take up its default.
+    data["config"]["ppo"].setdefault("recompute_advantages", False)
+    training = data["training"]
+    if "optimizer" not in training:  # `best` holds the policy alone
+        return
+    scaler = {}
+    if training["modules"].get("reward_scaler", {}).keys() == _REWARD_SCALER_KEYS:
+        scaler = training["modules"].pop("reward_scaler")
+    absent = {
+        "reward_moments": {
+            name.removeprefix("moments."): scaler[name] for name in scaler if name != "returns"
+        },
+        "returns": scaler.get("returns"),
+        "optimized": None,
+        "other_ranks": [],
+        "stopping": False,
+        "rollbacks": 0,
+        "arithmetic": {},
+        "fallbacks": [],
+        "collector": None,
+        "random": None,
+        "attributes": {"saved": {}, "unsaved": [], "unchanged": []},
+        "logged_iterations": training["iteration"] + 1,
+        "event_files": {},
+        "seconds": 0.0,
+    }
+    data["training"] = training = absent | training
+    for rank in training, *training["other_ranks"]:
+        attributes = rank["attributes"]
+        described = (text.removeprefix("self.").partition(" (") for text in attributes["unsaved"])
+        attributes["unsaved"] = {name: why.removesuffix(")") for name, _, why in described}
+        attributes["arguments"] = None
+
+
+# The first takes format 1 to 2, and so on. A new format adds a function here.
+_MIGRATIONS: list[Callable[[Checkpoint], None]] = [_from_format_1, _from_format_2]
+FORMAT_VERSION = len(_MIGRATIONS) + 1
+
+
+def migrate(data: Checkpoint) -> Checkpoint:
+    """Change a loaded checkpoint, in place, into one of the current format."""
+    for migration in _MIGRATIONS[data["format_version"] - 1 :]:
+        migration(data)
+    return data

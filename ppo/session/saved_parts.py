@@ -1,0 +1,279 @@
+"""The parts of the training state that a checkpoint holds, and the table that lists them."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import torch
+from torch.optim import Optimizer
+
+from ppo.assembly.hardware import Hardware
+from ppo.assembly.parts import Parts
+from ppo.config.keys import Config
+from ppo.engines.engine import Engine
+from ppo.envs.backend import NotRestorable
+from ppo.optim.learning_rate import LearningRates
+from ppo.optim.scheduled_values import ScheduledValues
+from ppo.policy.network import ActorCritic
+from ppo.policy.normalizers import RewardScaler
+from ppo.records.serialization import from_plain, to_plain
+from ppo.rollout.collector import Collector
+from ppo.subclassing.attributes import AgentAttributes
+from ppo.subclassing.modules import AgentModules
+from ppo.system.seeding import random_states, set_random_states
+from ppo.update.learner import Learner
+from ppo.update.progress import Progress
+
+Entries = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """The circumstances of a resume."""
+
+    before: Config  # what the run was trained with so far
+    config: Config  # what it goes on with
+    steps: int
+    same_ranks: bool
+
+    @property
+    def schedule_position(self) -> int:
+        return self.steps // self.config.rollout_size
+
+
+class SavedPart(Protocol):
+    """One part of the training state. It owns some entries of a checkpoint's `training`."""
+
+    per_rank = False  # whether each rank has state of its own
+
+    def save(self, mid_iteration: bool) -> Entries:
+        """Return its entries, as tensors and plain data."""
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        """Take its entries from `state`, and return the reasons why that is not exact."""
+
+
+def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> list[SavedPart]:
+    """List all that is saved beside the policy, in the order in which it is restored."""
+    engines = [learner.engine, parts.collector.actor.engine]
+    return [
+        SavedProgress(parts.progress),
+        SavedRewardMoments(parts.reward_scaler),
+        SavedModules(learner.modules),
+        SavedOptimizer(learner.gradient_step.optimizer, learner.learning_rates, learner.modules),
+        SavedSchedules(parts.scheduled, parts.policy.network),
+        SavedAttributes(attributes, learner.modules),
+        SavedEnvs(parts.collector, parts.reward_scaler),
+        SavedFallbacks(engines),
+        SavedArithmetic(parts.hardware, engines),
+        SavedRandomStates(),  # last, since restoring the others may draw numbers
+    ]
+
+
+@dataclass
+class SavedProgress(SavedPart):
+    progress: Progress
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return dict(vars(self.progress))
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        # `steps` and `iteration` were set when the run was opened. A new budget lifts a stop.
+        same_length = resumption.config.ppo.total_steps == resumption.before.ppo.total_steps
+        self.progress.stopping = same_length and state["stopping"]
+        self.progress.rollbacks = state["rollbacks"]
+        return []
+
+
+@dataclass
+class SavedRewardMoments(SavedPart):
+    scaler: RewardScaler
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"reward_moments": self.scaler.moments.state_dict()}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        if not state["reward_moments"]:
+            return ["the checkpoint does not hold the rewards' scale"]
+        self.scaler.moments.load_state_dict(state["reward_moments"])
+        return []
+
+
+@dataclass
+class SavedModules(SavedPart):
+    modules: AgentModules
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"modules": self.modules.state_dict()}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        left_out = self.modules.load_state_dict(state["modules"])
+        return [f"self.{name} learns, but is left out of checkpoints" for name in left_out]
+
+
+@dataclass
+class SavedOptimizer(SavedPart):
+    """The optimizer with its rates, and which weights it holds, since thawed ones join it later."""
+
+    optimizer: Optimizer
+    learning_rates: LearningRates
+    modules: AgentModules
+
+    def save(self, mid_iteration: bool) -> Entries:
+        names = {parameter: name for name, parameter in self.modules.named_parameters().items()}
+        groups = self.optimizer.param_groups
+        return {
+            "optimizer": self.optimizer.state_dict(),
+            "optimized": [[names.get(weight) for weight in group["params"]] for group in groups],
+            "learning_rates": self.learning_rates.state_dict(),
+        }
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        saved = state["optimizer"]
+        if len(saved["param_groups"]) == len(self.optimizer.param_groups):
+            saved = self._aligned(saved, state["optimized"])
+        position = resumption.schedule_position
+        self.learning_rates.load(saved, state["learning_rates"], resumption.before, position)
+        return []
+
+    def _aligned(self, saved: Entries, names: list[list[str | None]] | None) -> Entries:
+        """Order each group's weights as they were saved, and list new ones as having no state."""
+        by_name: dict[Any, torch.Tensor] = self.modules.named_parameters()
+        unused = 1 + max(number for group in saved["param_groups"] for number in group["params"])
+        groups = []
+        for index, group in enumerate(self.optimizer.param_groups):
+            saved_group = saved["param_groups"][index]
+            count = len(saved_group["params"])
+            if names is not None and all(name in by_name for name in names[index]):
+                known = [by_name[name] for name in names[index]]
+                group["params"][:] = dict.fromkeys([*known, *group["params"]])
+                added = len(group["params"]) - count
+            else:  # format 2 names no weights, and did not optimise nested modules
+                added = len(self.modules.nested_parameters() & {*group["params"][count:]})
+            numbers = [*saved_group["params"], *range(unused, unused + added)]
+            groups.append(saved_group | {"params": numbers})
+            unused += added
+        return saved | {"param_groups": groups}
+
+
+@dataclass
+class SavedSchedules(SavedPart):
+    scheduled: ScheduledValues
+    network: ActorCritic
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"schedules": self.scheduled.state_dict()}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        position = resumption.schedule_position
+        self.scheduled.load_state_dict(state["schedules"], position)
+        new_std = resumption.config.ppo.std != resumption.before.ppo.std
+        if "std" in self.scheduled and (position > 0 or new_std):
+            self.network.set_std(self.scheduled["std"])
+        return []
+
+
+@dataclass
+class SavedAttributes(SavedPart):
+    attributes: AgentAttributes
+    modules: AgentModules
+    per_rank = True
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"attributes": self.attributes.state_dict(self.modules.adopted)}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        before, now = (
+            config.model_dump(exclude={"run", "python_path"})
+            for config in (resumption.before, resumption.config)
+        )
+        return self.attributes.load_state_dict(state["attributes"], same_config=before == now)
+
+
+@dataclass
+class SavedEnvs(SavedPart):
+    """The episodes under way, and the discounted return of each, which scales the rewards."""
+
+    collector: Collector
+    scaler: RewardScaler
+    per_rank = True
+
+    def save(self, mid_iteration: bool) -> Entries:
+        collector = to_plain(self.collector.state_dict(episodes=not mid_iteration))
+        return {"collector": collector, "returns": self.scaler.returns}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        problem = self._restore_episodes(state, resumption)
+        if problem is None:
+            if state["returns"] is not None:
+                self.scaler.returns.copy_(state["returns"])
+            return []
+        self.collector.interrupt(resumption.steps)
+        return [f"{problem}, so new episodes begin"]
+
+    def _restore_episodes(self, state: Entries, resumption: Resumption) -> str | None:
+        """Bring the envs back to where they were, or return why they are not."""
+        inexact: str | None = state["inexact"]
+        same_count = resumption.config.env.num_envs == resumption.before.env.num_envs
+        if not (same_count and resumption.same_ranks):
+            return inexact or "env.num_envs has changed, or the number of ranks"
+        try:
+            if state["collector"] is not None:
+                self.collector.load_state_dict(from_plain(state["collector"]))
+        except NotRestorable as error:
+            return str(error)
+        return inexact
+
+
+@dataclass
+class SavedFallbacks(SavedPart):
+    """Which engines have given way to the eager one, so that `auto` does not try them again."""
+
+    engines: list[Engine]
+    per_rank = True
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"fallbacks": [engine.fallback for engine in self.engines]}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        for engine, cause in zip(self.engines, state["fallbacks"], strict=False):
+            if cause is not None and resumption.config.run.engine == "auto":
+                engine.use_eager(cause)
+        return []
+
+
+@dataclass
+class SavedArithmetic(SavedPart):
+    """What decides how numbers are rounded. It cannot be restored, only compared."""
+
+    hardware: Hardware
+    engines: list[Engine]
+
+    def save(self, mid_iteration: bool) -> Entries:
+        arithmetic = {
+            "device": self.hardware.device.type,
+            "engine": "/".join(dict.fromkeys(engine.name for engine in self.engines)),
+            "thread count": f"{self.hardware.threads}/{self.hardware.acting_threads}",
+            "torch version": str(torch.__version__),
+            "CPU": torch.backends.cpu.get_cpu_capability(),
+        }
+        return {"arithmetic": arithmetic}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        now = self.save(mid_iteration=False)["arithmetic"]
+        return [
+            f"the {name} was {was} and is now {now[name]}, which rounds differently"
+            for name, was in state["arithmetic"].items()
+            if now[name] != was and resumption.steps > 0
+        ]
+
+
+class SavedRandomStates(SavedPart):
+    per_rank = True
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"random": to_plain(random_states())}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        if state["random"] is not None:
+            set_random_states(from_plain(state["random"]))
+        return []

@@ -1,0 +1,70 @@
+"""Looking inside a user's Python objects, and naming their classes and functions."""
+
+import argparse
+import sys
+from functools import cache
+from types import BuiltinFunctionType, SimpleNamespace
+from typing import Any
+
+_IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which marks a class written in C
+
+
+def fields_of(value: object) -> dict[str, Any]:
+    """Return an object's attributes, from its `__dict__` and its slots."""
+    # Not its own __getstate__, which may leave state out, as that of a MuJoCo env does.
+    state: Any = object.__getstate__(value)
+    if isinstance(state, tuple):
+        return {**(state[0] or {}), **state[1]}
+    return dict(state or {})
+
+
+@cache
+def is_transparent(kind: type) -> bool:
+    """Return whether the attributes of this class's instances are all of their state.
+
+    That excludes classes written in C, and those of the standard library, such as a file or a
+    logger, whose attributes lead to things that the whole process shares.
+    """
+    if kind in (SimpleNamespace, argparse.Namespace):
+        return True
+    if kind is object or package_of(kind) in sys.stdlib_module_names - {"__main__", "abc", "types"}:
+        return False
+    return not any(
+        base.__flags__ & _IMMUTABLE_TYPE
+        or isinstance(vars(base).get("__new__"), BuiltinFunctionType)
+        for base in kind.__mro__[:-1]
+        if package_of(base) != "typing"  # Generic, which holds nothing
+    )
+
+
+def package_of(kind: type) -> str:
+    return str(kind.__module__).partition(".")[0]
+
+
+def is_stock(kind: type) -> bool:
+    """Return whether a class is torch's or ours, and so not the user's."""
+    return package_of(kind) in ("torch", "ppo")
+
+
+class Names:
+    """Names classes and functions as `module:Name`, and finds them among the loaded modules.
+
+    The module `home` is left out of a name, since a script is `__main__` in one process and has
+    its file's name in the next.
+    """
+
+    def __init__(self, home: str) -> None:
+        self._home = home
+
+    def name(self, target: Any) -> str:
+        module = getattr(target, "__module__", None)
+        name = getattr(target, "__qualname__", getattr(target, "__name__", None))
+        return f"{'' if module == self._home else module}:{name}"
+
+    def find(self, name: str) -> Any:
+        """Return the object of that name, or None. Nothing is imported, so no code runs."""
+        module, _, path = name.partition(":")
+        found: Any = sys.modules.get(module or self._home)
+        for part in path.split("."):
+            found = getattr(found, part, None)
+        return found
