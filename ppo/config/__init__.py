@@ -1,1 +1,1 @@
-"""The config: schema, YAML and overrides. Nothing here imports torch."""
+"""The config: its keys, YAML files and overrides. Nothing here imports torch."""

@@ -5,6 +5,7 @@ from typing import Any
 
 from ppo.config.keys import Config, ConvLayer
 from ppo.config.schedule_keys import ScheduleConfig
+from ppo.config.traits import Needs, all_keys, value_at
 from ppo.errors import ConfigError, warn
 
 DEFAULT_STD = ScheduleConfig(decay_type="trainable", initial_value=0.5)
@@ -26,6 +27,8 @@ _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 
 @dataclass(frozen=True)
 class EnvFacts:
+    """What the defaults need to know about the env."""
+
     continuous: bool  # some part of the action is a Box
     tabular: bool  # every part of the observation is Discrete
     normalizable: bool
@@ -59,7 +62,8 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         normalize_observations=facts.normalizable and ppo.normalize_observations is not False,
         minibatch_size=min(ppo.minibatch_size, config.rollout_size),
     )
-    config = config.replace("ppo", sequence_length=network.memory and _sequence_length(config))
+    length = None if network.memory is None else _sequence_length(config)
+    config = config.replace("ppo", sequence_length=length)
     pictures = config.env.grayscale or config.env.resize is not None
     if network.image_symbols is None:
         config = config.replace("network", image_symbols=0 if pictures else facts.symbols)
@@ -74,12 +78,13 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
 
 
 def _fill(config: Config, section: str, **defaults: Any) -> Config:
-    """With those of `defaults` whose keys were not written."""
+    """Set those of `defaults` whose keys the user has not written."""
     written = getattr(config, section).model_fields_set
-    return config.replace(section, **{k: v for k, v in defaults.items() if k not in written})
+    return config.replace(section, **{key: defaults[key] for key in defaults.keys() - written})
 
 
 def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
+    """Choose the rollout, the minibatch, the rate and the bonus for these spaces and budget."""
     plain = not facts.large_images and config.network.memory is None
     if config.ppo.recompute_advantages is None:
         config = config.replace("ppo", recompute_advantages=plain)
@@ -97,10 +102,11 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
     rate = ScheduleConfig(initial_value=initial)
     config = _fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
     size = max(config.rollout_size // _MINIBATCHES, _LEAST_MINIBATCH)
-    return _fill(config, "ppo", minibatch_size=1 << size.bit_length() - 1)  # a power of two
+    return _fill(config, "ppo", minibatch_size=2 ** (size.bit_length() - 1))  # rounded down
 
 
 def _sequence_length(config: Config) -> int:
+    """Choose or check the sequence length, which must fit a rollout and divide a minibatch."""
     ppo = config.ppo
     size, length = ppo.minibatch_size, ppo.sequence_length
     if length is None:
@@ -119,36 +125,19 @@ def _sequence_length(config: Config) -> int:
 
 
 def _warn_of_idle_keys(config: Config, facts: EnvFacts) -> None:
-    ppo, network = config.ppo, config.network
-    conditions = [
-        (
-            not facts.continuous,
-            "the env's actions are discrete",
-            "ppo",
-            "std distribution sde_steps",
-        ),
-        (facts.continuous and ppo.distribution == "beta", "a Beta learns its spread", "ppo", "std"),
-        (network.memory is None, "network.memory is null", "ppo", "sequence_length"),
-        (network.memory is None, "network.memory is null", "network", "memory_size"),
-        (not ppo.priority_exponent, "ppo.priority_exponent is 0", "ppo", "priority_correction"),
-        (
-            not facts.text,
-            "the observations hold no text",
-            "network",
-            "vocabulary tokens max_tokens",
-        ),
-        (not facts.byte_images, "there is no byte image", "network", "image_symbols"),
-        (
-            not facts.normalizable,
-            "it applies to a Box, except to byte images, which are scaled to [0, 1]",
-            "ppo",
-            "normalize_observations",
-        ),
-    ]
-    for idle, reason, section_name, keys in conditions:
-        section = getattr(config, section_name)
-        for key in keys.split() if idle else []:
-            if (value := getattr(section, key)) and value != type(section).model_fields[
-                key
-            ].default:
-                warn(f"{section_name}.{key} has no effect: {reason}.")
+    """Warn of each key that is changed from its default although what it `Needs` is missing."""
+    is_met = {
+        Needs.BOX_ACTIONS: facts.continuous,
+        Needs.GAUSSIAN: not facts.continuous or config.ppo.distribution != "beta",
+        Needs.MEMORY: config.network.memory is not None,
+        Needs.PRIORITIES: config.ppo.priority_exponent > 0,
+        Needs.TEXT: facts.text,
+        Needs.BYTE_IMAGE: facts.byte_images,
+        Needs.NORMALIZABLE: facts.normalizable,
+    }
+    for need in Needs:
+        for key in all_keys():
+            if key.has(need) and not is_met[need]:
+                value = value_at(config, key.name)
+                if value and value != key.field.default:
+                    warn(f"{key.name} has no effect: {need.value}.")

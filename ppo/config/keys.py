@@ -1,27 +1,30 @@
-"""Every config key, with its type and range. docs/config.md explains them.
+"""Every config key, with its type, range, traits (markers.py) and description.
 
-defaults.py replaces some of the defaults here, once the env is known.
+`make schema` writes configs/schema.json and the tables of docs/config.md from these fields, so a
+description is Markdown, with links relative to docs/. defaults.py replaces some of the defaults
+here, once the env is known.
 """
 
-import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
-import numpy as np
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    PrivateAttr,
-    TypeAdapter,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from ppo.config.markers import (
+    DefaultIs,
+    FixedOnceBegun,
+    FreeForm,
+    Incidental,
+    IsFile,
+    MachineSpecific,
+    NamesModule,
+    NamesModuleWithDot,
+    Needs,
+    PresenceShapesPolicy,
+    ShapesPolicy,
+)
 from ppo.config.scalars import (
     AnyCase,
     Count,
@@ -40,38 +43,21 @@ from ppo.config.schedule_keys import (
     as_mapping,
 )
 from ppo.config.section import Section
+from ppo.config.value_types import Arguments, Layers, Names, PathText, VocabularySource
+from ppo.config.value_types import ConvLayer as ConvLayer
 from ppo.errors import ConfigError
 
-
-def as_plain_data(value: Any) -> Any:
-    """`value` as data that config.yaml and a checkpoint can hold."""
-    if isinstance(value, np.generic):
-        return value.item()
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(as_plain_data, value))
-    if value is None or type(value) in (str, int, float, bool):
-        return value
-    raise ValueError(
-        f"a {type(value).__name__} cannot be saved with the run. Use numbers, text, lists and "
-        "mappings here, or build the env in a function and pass PPO(config, env=make)"
-    )
-
-
-Arguments = Annotated[dict[str, Any], AfterValidator(as_plain_data)]
-Folder = Annotated[str, BeforeValidator(as_plain_data)]
-File = Folder
-Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
-Names = Annotated[list[Name], Field(min_length=1)]
 MaskSource = Literal["auto", "info", "observation", "method", "none"]
 Activation = Literal["relu", "tanh", "sigmoid", "elu", "leaky_relu", "gelu", "silu"]
 
+_BY_BUDGET = DefaultIs("[by the budget](defaults.md)")
+_BY_SPACES = DefaultIs("[by the spaces](defaults.md)")
+
 
 class WrapperConfig(Section):
-    id: str
+    """One item of `env.wrappers`."""
+
+    id: Annotated[str, NamesModuleWithDot]
     kwargs: Arguments = {}
 
     @model_validator(mode="before")
@@ -81,17 +67,30 @@ class WrapperConfig(Section):
 
 
 class StuckConfig(Section):
+    """What counts as a stuck env, and what is done about one."""
+
     patience: Count = 200
+    """Steps without a change of observation after which an env is
+    [stuck](diagnostics.md#stuck-envs)."""
     action: Annotated[Literal["report", "truncate"], AnyCase] = "report"
+    """`report` or `truncate`."""
 
 
 class TasksConfig(Section):
-    embeddings: File | None = None
-    labels: File | None = None
+    """The files of task embeddings, and how their rows are used."""
+
+    embeddings: Annotated[PathText | None, IsFile] = None
+    """A file of [task embeddings](spaces.md#task-embeddings), relative to the config."""
+    labels: Annotated[PathText | None, IsFile] = None
+    """The CSV file that labels the task embeddings."""
     width: Count | None = None
+    """Numbers in a row of a raw file."""
     variable_target: bool = False
+    """Give every env the rows of all targets."""
     single_embedding: bool = False
+    """Train on the first row of each target alone, as a baseline."""
     held_out: Annotated[Fraction, Field(lt=1)] = 0.0
+    """The share of each target's rows that only evaluation gets."""
 
     @model_validator(mode="after")
     def _check_embeddings(self) -> Self:
@@ -101,27 +100,58 @@ class TasksConfig(Section):
 
 
 class EnvConfig(Section):
-    id: str | None = None
+    """The env, and how its copies are built and stepped."""
+
+    id: Annotated[str | None, NamesModule, DefaultIs("required")] = None
+    """A Gymnasium id; `module:Id` to import the module that registers it; or `module:Class` or
+    `module:function`."""
     kwargs: Arguments = {}
+    """Arguments for the env, including `gymnasium.make`'s own such as `max_episode_steps`."""
     wrappers: list[WrapperConfig] = []
+    """Innermost first. Each is a name or `{id: name, kwargs: {...}}`; a name is one of
+    `gymnasium.wrappers`, or `module:Class`."""
     num_envs: Count = 8
+    """Envs played side by side."""
     backend: Annotated[Literal["auto", "sync", "process", "native", "envpool"], AnyCase] = "auto"
-    workers: Count | None = None
-    markov_length: Count = 1
+    """`auto`, `sync`, `process`, `native` or `envpool`; see [backends](performance.md#backends)."""
+    workers: Annotated[Count | None, Incidental, MachineSpecific] = None
+    """Processes or threads that step the envs; null: one per usable CPU."""
+    markov_length: Annotated[Count, ShapesPolicy] = 1
+    """Observations stacked into one state. An episode's first observation fills in for its missing
+    past."""
     action_repeat: Count = 1
+    """Env steps per action. Rewards are summed, and the repeat stops when the episode ends."""
     action_mask: Annotated[MaskSource, AnyCase] = "auto"
-    tasks: TasksConfig = TasksConfig()
-    grayscale: bool = False
-    resize: Annotated[list[Count], Field(min_length=2, max_length=2)] | None = None
+    """Where the [masks](spaces.md#masks) are: `auto`, `info`, `observation`, `method` or `none`."""
+    tasks: Annotated[TasksConfig, MachineSpecific] = TasksConfig()
+    grayscale: Annotated[bool, ShapesPolicy] = False
+    """Turn RGB [images](spaces.md#images) gray."""
+    resize: Annotated[
+        Annotated[list[Count], Field(min_length=2, max_length=2)] | None, ShapesPolicy
+    ] = None
+    """`[height, width]` to scale images to, bilinearly."""
     atari: bool = False
+    """The standard Atari preprocessing: up to 30 no-ops at a reset, 4 frames a step with the last
+    two max-pooled, 84x84 gray."""
     terminal_on_life_loss: bool = False
+    """For learning only, end the return when `info["lives"]` falls. The game and its score go
+    on."""
     stuck: StuckConfig = StuckConfig()
-    step_timeout: Positive | None = 300
+    step_timeout: Annotated[Positive | None, Incidental] = 300
+    """Seconds after which an env in a worker counts as [hung](reliability.md#simulators-that-fail);
+    null: never."""
     max_restarts: CountOrZero = 0
+    """How often an env that fails is replaced."""
     max_replay_steps: CountOrZero = 50_000
-    quiet: bool = False
-    info_keys: list[str] = []
+    """The longest episode that a [resume](reliability.md#resuming) replays. 0 also seeds only each
+    env's first episode, for envs that are slow to seed (ALE takes 0.1 s)."""
+    quiet: Annotated[bool, Incidental] = False
+    """Discard what the env prints, from Python or C. Worker processes that you start yourself are
+    not covered."""
+    info_keys: Annotated[list[str], Incidental] = []
+    """Numeric `info` keys to log as `info/<key>`, averaged over the steps that report them."""
     score_range: list[Number] | None = None
+    """`[low, high]`: also log the return rescaled so that these are 0 and 1."""
 
     @property
     def is_masked(self) -> bool:
@@ -136,63 +166,43 @@ class EnvConfig(Section):
         return value
 
 
-class ConvLayer(Section):
-    out_channels: Count
-    kernel_size: Count
-    stride: Count = 1
-    padding: CountOrZero = 0
-
-
-_WIDTH: TypeAdapter[int] = TypeAdapter(Count)
-
-
-def _parse_layer(value: Any) -> int | ConvLayer:
-    if isinstance(value, Mapping | ConvLayer):
-        return ConvLayer.model_validate(value)
-    return _WIDTH.validate_python(value)
-
-
-def _check_order(layers: list[int | ConvLayer]) -> list[int | ConvLayer]:
-    for index in range(1, len(layers)):
-        if isinstance(layers[index], ConvLayer) and isinstance(layers[index - 1], int):
-            raise ConfigError("a conv layer cannot follow a dense one", str(index))
-    return layers
-
-
-Layer = Annotated[
-    int | ConvLayer,
-    PlainValidator(_parse_layer),
-    PlainSerializer(lambda layer: layer if isinstance(layer, int) else layer.model_dump()),
-]
-Layers = Annotated[list[Layer], AfterValidator(_check_order)]
-
-
-_TOKENS: TypeAdapter[list[str]] = TypeAdapter(list[Name])
-
-
-def _parse_vocabulary(value: Any) -> str | list[str] | None:
-    """A file's name, or tokens in a list or a Vocabulary."""
-    if value is None or isinstance(value, str | os.PathLike):
-        return None if value is None else os.fspath(value)
-    ordered = isinstance(value, Iterable) and not isinstance(value, Mapping | set | frozenset)
-    return _TOKENS.validate_python(list(value) if ordered else value)
-
-
 class NetworkConfig(Section):
+    """The networks of the policy and of the value function."""
+
     policy: Layers = [64, 64]
+    """The policy's hidden layers. An int is a dense layer, and `{out_channels, kernel_size, stride:
+    1, padding: 0}` a conv layer; those come first."""
     value: Layers | None = None
+    """The value function's hidden layers; null: as `network.policy`."""
     shared: bool = False
+    """One trunk, sized by `network.policy`, under both heads."""
     activation: Annotated[Activation, AnyCase] = "tanh"
+    """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
-    memory_size: Count = 64
+    """`gru` or `lstm`; see [memory](spaces.md#memory)."""
+    memory_size: Annotated[Count, Needs.MEMORY] = 64
+    """The memory's width."""
     policy_keys: Names | None = None
+    """The [parts](spaces.md#observations) of a Dict or Tuple observation that the policy reads;
+    null: all."""
     value_keys: Names | None = None
+    """The parts of the observation that the value function reads; null: all."""
     embedding_size: Count = 32
+    """The width of the embeddings of discrete observations, of tokens and of a sentence."""
     one_hot_limit: Count = 1024
-    image_symbols: Annotated[CountOrZero, Field(le=256)] | None = None
-    vocabulary: Annotated[str | list[str] | None, BeforeValidator(_parse_vocabulary)] = None
-    tokens: Annotated[Literal["words", "characters"], AnyCase] = "words"
-    max_tokens: Count | None = None
+    """A Discrete or MultiDiscrete observation with more values is embedded."""
+    image_symbols: Annotated[
+        Annotated[CountOrZero, Field(le=256)] | None, Needs.BYTE_IMAGE, DefaultIs("0; MiniGrid 11")
+    ] = None
+    """Byte [images](spaces.md#images) hold ids below this number; 0: they hold brightness."""
+    vocabulary: Annotated[VocabularySource, Incidental, Needs.TEXT, DefaultIs("from the env")] = (
+        None
+    )
+    """The tokens of [text](spaces.md#text): a list, or a file relative to the config."""
+    tokens: Annotated[Literal["words", "characters"], AnyCase, Needs.TEXT] = "words"
+    """`words` or `characters`."""
+    max_tokens: Annotated[Count | None, Incidental, Needs.TEXT, DefaultIs("from the env")] = None
+    """Tokens read of each text; by default, one and a half times the longest seen, plus 2."""
 
     @model_validator(mode="after")
     def _check_shared(self) -> Self:
@@ -206,33 +216,71 @@ class NetworkConfig(Section):
 
 
 class PPOConfig(Section):
+    """The algorithm's hyperparameters."""
+
     total_steps: Count = 200_000
-    rollout_steps: Count = 128
-    minibatch_size: Count = 128
-    epochs: Count = 10
-    sequence_length: Count | None = None
+    """Agent steps over all envs. The last rollout is finished, so a run may go a little over."""
+    rollout_steps: Annotated[Count, _BY_BUDGET] = 128
+    """Steps per env and iteration."""
+    minibatch_size: Annotated[Count, _BY_BUDGET] = 128
+    """Samples per gradient step; at most a whole rollout."""
+    epochs: Annotated[Count, DefaultIs("10; images 4")] = 10
+    """Passes over each rollout."""
+    sequence_length: Annotated[Count | None, Needs.MEMORY, DefaultIs("up to 16")] = None
+    """With memory, the steps in a sequence. It must divide the minibatch, and fit in a rollout."""
     priority_exponent: NonNegative = 0.0
-    priority_correction: Fraction = 1.0
+    """Above 0, [prioritised minibatches](algorithm.md#prioritised-minibatches)."""
+    priority_correction: Annotated[Fraction, Needs.PRIORITIES] = 1.0
+    """The exponent of prioritised minibatches' importance weights; 1 removes all bias."""
     gamma: Fraction = 0.99
-    gae_lambda: Fraction = 0.95
-    learning_rate: LearningRateSchedule = ScheduleConfig(initial_value=1e-3)
+    """Discount per agent step."""
+    gae_lambda: Annotated[Fraction, _BY_SPACES] = 0.95
+    """GAE's λ."""
+    learning_rate: Annotated[
+        LearningRateSchedule, DefaultIs("[by the spaces and the budget](defaults.md), linear to 0")
+    ] = ScheduleConfig(initial_value=1e-3)
+    """Adam's rate."""
     value_learning_rate: LearningRateSchedule | None = None
+    """The rate of what only the value function uses; null: as `ppo.learning_rate`."""
     clip: ClipSchedule = 0.2
+    """How far the probability ratio may move from 1."""
     value_clip: Positive | None = None
-    distribution: Annotated[Literal["gaussian", "squashed", "beta"], AnyCase] = "gaussian"
-    std: StdSchedule | None = None
-    sde_steps: Count | None = None
-    entropy_coef: CoefficientSchedule = 0.0
+    """How far a value may move, in scaled rewards; null: no clipping."""
+    distribution: Annotated[
+        Literal["gaussian", "squashed", "beta"], AnyCase, ShapesPolicy, Needs.BOX_ACTIONS
+    ] = "gaussian"
+    """The distribution of [Box actions](spaces.md#actions): `gaussian`, `squashed` or `beta`."""
+    std: Annotated[
+        StdSchedule | None, Needs.BOX_ACTIONS, Needs.GAUSSIAN, DefaultIs("trainable, from 0.5")
+    ] = None
+    """Noise of Box actions, in halves of the action range."""
+    sde_steps: Annotated[Count | None, PresenceShapesPolicy, Needs.BOX_ACTIONS] = None
+    """Steps for which state-dependent noise is kept; null: fresh noise at every step."""
+    entropy_coef: Annotated[CoefficientSchedule, _BY_SPACES] = 0.0
+    """Weight of the entropy bonus."""
     value_coef: NonNegative = 0.5
+    """Weight of the value loss."""
     max_grad_norm: Positive | None = 0.5
+    """Limit on the norm of all gradients together; null: none."""
     target_kl: Positive | None = None
+    """End an update at the first minibatch whose KL exceeds 1.5 times this."""
     max_rollbacks: CountOrZero = 0
+    """How often a non-finite update is [repeated](reliability.md#updates-that-fail) at a lower
+    rate."""
     rollback_factor: Annotated[Positive, Field(lt=1)] = 0.5
-    recompute_advantages: bool | None = None
+    """What each rollback multiplies the rates by."""
+    recompute_advantages: Annotated[bool | None, _BY_SPACES] = None
+    """Estimate advantages and returns anew before each epoch, with the critic as it is then."""
     normalize_advantages: bool = True
-    normalize_observations: bool | None = None
+    """Mean 0 and std 1 over each rollout."""
+    normalize_observations: Annotated[
+        bool | None, ShapesPolicy, Needs.NORMALIZABLE, DefaultIs("by the space")
+    ] = None
+    """Standardise each Box by its running mean and std, except byte images."""
     normalize_rewards: bool = True
+    """Divide by the running std of the discounted return. Reported scores are never scaled."""
     reward_clip: Positive | None = None
+    """Clip the rewards that are learned from to ± this, before any scaling."""
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:
@@ -242,30 +290,61 @@ class PPOConfig(Section):
 
 
 class EvalEnvConfig(Section):
-    id: str | None = None
+    """What evaluation's env has in place of the `env` section's values."""
+
+    id: Annotated[str | None, NamesModule] = None
+    """The env to evaluate on, written like `env.id`; null is the training env. A run that was given
+    `eval_env=` records it here."""
 
 
 class EvalConfig(Section):
-    every: CountOrZero = 10_000
+    """Evaluations during training, and the final test."""
+
+    every: Annotated[CountOrZero, DefaultIs("a tenth of the run, at least 10,000")] = 10_000
+    """Steps between [evaluations](runs.md#evaluation); 0 leaves only the final test."""
     episodes: Count = 10
+    """Episodes per evaluation."""
     test_episodes: Count | None = None
-    max_episode_steps: Count | None = None
+    """Episodes of the final test; null: as `eval.episodes`."""
+    max_episode_steps: Annotated[Count | None, DefaultIs("30,000")] = None
+    """Agent steps after which an episode is cut off and reported. The default rises to the env's
+    own limit."""
     random_when_stuck: bool = False
-    video: bool = False
-    video_steps: Count = 500
+    """Take random actions while the env is [stuck](diagnostics.md#stuck-envs)."""
+    video: Annotated[bool, Incidental] = False
+    """Log a [clip](experiments.md#watching) of each evaluation's first episode to TensorBoard."""
+    video_steps: Annotated[Count, Incidental] = 500
+    """The most steps in a clip."""
     env: EvalEnvConfig = EvalEnvConfig()
 
 
 class RunConfig(Section):
-    dir: Folder | None = None
-    init_from: Folder | None = None
-    seed: CountOrZero = 0
-    device: Annotated[str, AnyCase] = "auto"
-    engine: Annotated[Literal["auto", "eager", "compiled", "graph"], AnyCase] = "auto"
+    """Where and on what hardware a run trains."""
+
+    dir: Annotated[PathText | None, FixedOnceBegun, Incidental, MachineSpecific] = None
+    """The run's folder, which must be new or empty; null: a new one under `runs/`."""
+    init_from: Annotated[PathText | None, FixedOnceBegun] = None
+    """A run or checkpoint whose [policy this run starts
+    from](reliability.md#a-new-run-from-a-trained-policy)."""
+    seed: Annotated[CountOrZero, FixedOnceBegun, Incidental] = 0
+    """Seeds everything. Different seeds share no env stream."""
+    device: Annotated[str, AnyCase, Incidental, MachineSpecific] = "auto"
+    """`auto`, `cpu`, `cuda` or `cuda:N`; see [devices](performance.md#devices)."""
+    engine: Annotated[Literal["auto", "eager", "compiled", "graph"], AnyCase, Incidental] = "auto"
+    """`auto`, `eager`, `compiled` or `graph`; see [engines](performance.md#engines)."""
     precision: Annotated[Literal["float32", "tf32", "bfloat16"], AnyCase] = "float32"
-    threads: Count | None = None
-    checkpoint_every: CountOrZero = 50_000
-    verbose: bool = True
+    """`tf32` allows TF32 matrix products on a GPU. `bfloat16` also runs the network's bodies in
+    that type; heads, losses and weights stay float32."""
+    threads: Annotated[Count | None, Incidental, MachineSpecific] = None
+    """torch's CPU threads; null: as many as the minibatch keeps busy, within the process's affinity
+    and CPU quota."""
+    checkpoint_every: Annotated[CountOrZero, Incidental] = 50_000
+    """Steps between saves of `last`; 0: only at the start and the end."""
+    verbose: Annotated[bool, Incidental] = True
+    """Print the header, the progress and the final score."""
+    working_dir: Annotated[PathText | None, Incidental, MachineSpecific] = None
+    """The working folder in which `python_path` was put in order. It is filled in for you, so that
+    a [copy of that folder](#your-own-modules) can stand in for it."""
 
     @field_validator("device")
     @classmethod
@@ -307,14 +386,17 @@ class Origin:
 class Config(Section):
     """A whole, validated config. Build one with `load_config`."""
 
-    agent: str | None = None
-    python_path: list[Folder] = []
+    agent: Annotated[str | None, NamesModule] = None
+    """A [subclass](subclassing.md) of `PPO`, as `module:Class`."""
+    python_path: Annotated[list[PathText], Incidental, MachineSpecific] = []
+    """More folders to import from, relative to the file."""
     env: EnvConfig = EnvConfig()
-    network: NetworkConfig = NetworkConfig()
+    network: Annotated[NetworkConfig, ShapesPolicy] = NetworkConfig()
     ppo: PPOConfig = PPOConfig()
     eval: EvalConfig = EvalConfig()
     run: RunConfig = RunConfig()
-    options: dict[str, Any] = {}
+    options: Annotated[dict[str, Any], FreeForm] = {}
+    """The keys of the subclass that `agent` names."""
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
 
@@ -323,20 +405,22 @@ class Config(Section):
         return self._origin
 
     def replace(self, section: str, **values: Any) -> Self:
-        """A copy with other values in one section. They are not validated."""
+        """Return a copy with other values in one section. They are not validated."""
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     @property
     def rollout_size(self) -> int:
+        """The number of steps in a rollout, over all envs."""
         return self.env.num_envs * self.ppo.rollout_steps
 
     @property
     def iterations(self) -> int:
-        return -(-self.ppo.total_steps // self.rollout_size)
+        """The number of rollouts in the run. Counts may exceed 2**53, so no float is used."""
+        return (self.ppo.total_steps + self.rollout_size - 1) // self.rollout_size
 
     @property
     def initial_learning_rates(self) -> tuple[float, float]:
-        """The policy's and the value function's."""
+        """The learning rates that the policy and the value function start with."""
         policy, value = self.ppo.learning_rate, self.ppo.value_learning_rate
         value = policy if value is None else value
         return as_mapping(policy).initial_value, as_mapping(value).initial_value

@@ -1,15 +1,18 @@
-"""From a file, a shipped name or a dict, through `extends` and overrides, to a Config."""
+"""Loading a Config from a file, a shipped name or a dict, with `extends` and overrides."""
 
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ppo.config.edits import edited_keys
 from ppo.config.keys import Config, Origin
 from ppo.config.policy_keys import require_same_policy
-from ppo.config.references import folders_holding
+from ppo.config.schedule_keys import SCHEDULE_SECTIONS, is_whole_schedule
 from ppo.config.section import validate
 from ppo.config.text_files import read_text
+from ppo.config.traits import IsFile, all_keys, keys_with
+from ppo.config.user_modules import with_module_folders
 from ppo.config.yaml_files import (
     MAX_DEPTH,
     canonical_name,
@@ -23,8 +26,7 @@ from ppo.errors import ConfigError, did_you_mean
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 
 _MOST_FILES = 32
-# Keys that name a file, which is looked for beside the config that names it.
-_FILE_KEYS = (("env", "tasks", "embeddings"), ("env", "tasks", "labels"), ("network", "vocabulary"))
+_HEADINGS = {"options", *(key.name for key in all_keys() if key.is_section)}
 
 
 def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> Config:
@@ -53,54 +55,70 @@ def load_config(source: ConfigSource = None, overrides: Sequence[str] = ()) -> C
 
 
 def load_run_config(saved: Mapping[str, Any], file: Path, overrides: Sequence[str]) -> Config:
-    """The config that a run goes on with: its checkpoint's, under its file's and the overrides."""
+    """Load the config that a run resumes with.
+
+    That is `saved`, from its checkpoint, under the edits to its config.yaml and under `overrides`.
+    """
     layers = _Layers()
     layers.origin.resuming = True
     layers.add(saved, {})
-    # An unedited file is left out, since YAML would turn the tuples of a Python config into lists.
-    if file.is_file() and (not saved or read_text(file) != config_text(load_config(saved))):
-        layers.origin.file = str(file)
-        layers.add_file(file)
+    if file.is_file():
+        if saved:
+            layers.add_edits(file)
+        else:
+            layers.origin.file = str(file)
+            layers.add_file(file)
     for override in overrides:
         layers.add_override(override)
     return layers.validate()
 
 
 def config_text(config: Config) -> str:
-    """A run's config.yaml. Without run.dir, so that training on it makes a new folder."""
-    return dump_yaml(config.replace("run", dir=None).model_dump())
+    """Write every key as YAML, for a run's config.yaml."""
+    return dump_yaml(_without_run_dir(config.model_dump()))
 
 
 def written_text(config: Config) -> str:
-    """Only the keys that were written, so that the others' defaults still follow the env."""
+    """Write only the keys that were set, so that the others' defaults still follow the env."""
     data = config.model_dump(exclude_unset=True, exclude={"run": {"dir"}})
     return dump_yaml({section: keys for section, keys in data.items() if keys})
 
 
 def override_saved_config(config: Config, overrides: Sequence[str]) -> Config:
-    """A trained policy's config with other env or eval keys. What shaped the policy is fixed."""
+    """Apply overrides of env and eval keys to a trained policy's config.
+
+    Keys that shaped the policy are refused. An `env.id` is the env to play, so it displaces the
+    run's `eval.env.id`, unless that is overridden too.
+    """
     changed = load_config(config, overrides)
+    given = _Layers()
     for override in overrides:
         key = override.partition("=")[0].strip()
         if key.partition(".")[0].lower() not in ("env", "eval", "python_path"):
             message = "only env and eval keys can change for a trained policy"
             raise ConfigError(message, key, "command line")
+        given.add_override(override)
     with changed.origin.locating():
         require_same_policy(changed, config)
+    if "env.id" in given.origin.places and "eval.env.id" not in given.origin.places:
+        changed = changed.replace("eval", env=changed.eval.env.model_copy(update={"id": None}))
     cap = changed.eval.max_episode_steps or config.eval.max_episode_steps
     return changed.replace("eval", max_episode_steps=cap)
 
 
 def shipped_folder() -> Path:
+    """The folder of the shipped configs, in an installation or in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
 def shipped_configs() -> dict[str, Path]:
+    """The file of each shipped config, by name."""
     return {path.stem: path for path in sorted(shipped_folder().glob("*.yaml"))}
 
 
 def find_file(name: str, folder: Path) -> Path:
+    """Find a config file relative to `folder`, or else a shipped config of that name."""
     path = folder / os.path.expanduser(name)
     if os.path.exists(path) and not path.is_dir():  # Path.exists raises for an overlong name
         return path
@@ -123,6 +141,7 @@ class _Layers:
         self.data: dict[str, Any] = {}
         self.origin = Origin()
         self._files: list[Path] = []
+        self._chosen_folders: list[Path] = []  # a python_path that was given as an override
 
     def add(self, data: Mapping[str, Any], places: Mapping[str, str]) -> None:
         self.data = _merge(self.data, data, "")
@@ -136,7 +155,22 @@ class _Layers:
             raise ConfigError(message, place=f"{path}:1")
         self.add_document(data or {}, places, path.parent)
 
+    def add_edits(self, path: Path) -> None:
+        """Add those keys of a run's config.yaml that differ from the checkpoint's data here."""
+        # An untouched file is not parsed: a config from Python may exceed what our YAML allows.
+        if read_text(path) == dump_yaml(_without_run_dir(self.data)):
+            return
+        written = _Layers()
+        written.add_file(path)
+        # Validation adds the keys that are newer than the checkpoint, with their defaults.
+        saved = _without_run_dir(validate(Config, self.data).model_dump())
+        if edits := edited_keys(written.data, saved):
+            self.origin.file = str(path)
+            self._files += written._files
+            self.add(edits, written.origin.places)
+
     def add_document(self, data: dict[str, Any], places: dict[str, str], folder: Path) -> None:
+        """Add `data` over the config that it extends. Its paths are relative to `folder`."""
         if (base := data.pop("extends", None)) is not None:
             try:
                 path = find_file(str(base), folder)
@@ -153,8 +187,8 @@ class _Layers:
                 os.path.abspath(folder / entry) if isinstance(entry, str) else entry
                 for entry in entries
             ]
-        for key in _FILE_KEYS:
-            data = _with_absolute_path(data, key, folder)
+        for key in keys_with(IsFile):
+            data = _with_absolute_path(data, key.split("."), folder)
         self.add(data, places)
 
     def add_override(self, override: str) -> None:
@@ -172,25 +206,25 @@ class _Layers:
         for name in reversed(key.split(".")):
             data = {name: data}
         self.add_document(data, places, Path())
+        if key == "python_path" and isinstance(folders := self.data[key], list):
+            self._chosen_folders = [Path(folder) for folder in folders if isinstance(folder, str)]
 
     def validate(self) -> Config:
         with self.origin.locating():
             config = validate(Config, self.data)
         # Remember where the user's modules were found, so that the run opens from any folder.
-        references = [
-            config.agent,
-            config.env.id,
-            config.eval.env.id,
-            *(each.id for each in config.env.wrappers),
-        ]
-        found = folders_holding(references, [*(file.parent for file in self._files), Path()])
-        python_path = list(dict.fromkeys([*config.python_path, *found]))
-        config = config.model_copy(update={"python_path": python_path})
+        beside_files = [file.parent for file in self._files]
+        config = with_module_folders(config, [*self._chosen_folders, *beside_files])
         config._origin = self.origin
         return config
 
 
-def _with_absolute_path(data: Any, key: tuple[str, ...], folder: Path) -> Any:
+def _without_run_dir(data: Mapping[str, Any]) -> dict[str, Any]:
+    """Clear run.dir, so that training on a run's config.yaml makes a new folder."""
+    return {**data, "run": {**data.get("run", {}), "dir": None}}
+
+
+def _with_absolute_path(data: Any, key: Sequence[str], folder: Path) -> Any:
     if not key:
         is_path = isinstance(data, str | os.PathLike)
         return os.path.abspath(folder / os.path.expanduser(data)) if is_path else data
@@ -200,24 +234,15 @@ def _with_absolute_path(data: Any, key: tuple[str, ...], folder: Path) -> Any:
 
 
 def _merge(base: Any, new: Any, key: str) -> Any:
-    if new is None and key in (
-        "env",
-        "network",
-        "ppo",
-        "eval",
-        "run",
-        "options",
-        "env.tasks",
-        "eval.env",
-    ):
+    """Lay `new` over `base`, which are both values of the dotted `key`."""
+    if new is None and key in _HEADINGS:
         new = {}  # a heading whose keys are all commented out
     if not isinstance(new, Mapping):
         return new
-    if key.startswith(("ppo.", "options.")):
-        if "decay_type" in new and "initial_value" in new:
-            base = None  # a whole schedule: the keys of another decay type must not leak into it
-        elif isinstance(base, int | float):
-            base = {"initial_value": base}
+    if is_whole_schedule(key, new):
+        base = None  # the keys of another decay type must not leak into it
+    elif key.startswith(SCHEDULE_SECTIONS) and isinstance(base, int | float):
+        base = {"initial_value": base}
     merged = dict(base) if isinstance(base, Mapping) else {}
     for name, value in new.items():
         merged[name] = _merge(merged.get(name), value, join_key(key, name))

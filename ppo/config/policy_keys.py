@@ -1,32 +1,45 @@
-"""The keys that shape a policy, and so cannot change once it has weights."""
+"""Guarding the keys that shape a policy, which cannot change once it has weights."""
 
-from typing import Any
+from typing import Any, TypeVar
 
-from ppo.config.keys import Config, NetworkConfig
+from ppo.config.keys import Config
+from ppo.config.section import Section
+from ppo.config.traits import PresenceShapesPolicy, ShapesPolicy, keys_with
 from ppo.errors import ConfigError
 
-_POLICY_KEYS = {
-    "network": tuple(NetworkConfig.model_fields),
-    "env": ("markov_length", "grayscale", "resize"),
-    "ppo": ("distribution", "normalize_observations", "sde_steps"),
-}
+AnySection = TypeVar("AnySection", bound=Section)
 
 
 def require_same_policy(config: Config, trained: Config) -> None:
-    for section, names in _POLICY_KEYS.items():
-        ours, theirs = (getattr(each, section).model_dump() for each in (config, trained))
-        for name in names:
-            # How long the noise is kept may change, but not whether it has weights.
-            compared: Any = bool if name == "sde_steps" else lambda value: value
-            if compared(ours[name]) != compared(theirs[name]):
-                message = f"is part of the policy, which was trained with {theirs[name]!s:.200}"
-                raise ConfigError(message, f"{section}.{name}")
+    """Raise a ConfigError that names the first key in which `config` asks for another policy."""
+    wanted_data, trained_data = config.model_dump(), trained.model_dump()
+    presence_keys = keys_with(PresenceShapesPolicy)
+    for key in keys_with(ShapesPolicy):
+        wanted, actual = _look_up(wanted_data, key), _look_up(trained_data, key)
+        same = (wanted is None) == (actual is None) if key in presence_keys else wanted == actual
+        if not same:
+            message = f"is part of the policy, which was trained with {actual!s:.200}"
+            raise ConfigError(message, key)
 
 
 def inherit_policy(config: Config, trained: Config) -> Config:
-    """`config` with the trained policy's value for each of those keys that it leaves open."""
-    for section, names in _POLICY_KEYS.items():
-        ours, theirs = getattr(config, section), getattr(trained, section)
-        unset = [n for n in names if n not in ours.model_fields_set or getattr(ours, n) is None]
-        config = config.replace(section, **{name: getattr(theirs, name) for name in unset})
+    """Return `config` with the trained policy's value for each such key that it leaves open."""
+    for key in keys_with(ShapesPolicy):
+        config = _inherit(config, trained, key)
     return config
+
+
+def _look_up(data: Any, key: str) -> Any:
+    for name in key.split("."):
+        data = data[name]
+    return data
+
+
+def _inherit(section: AnySection, trained: AnySection, key: str) -> AnySection:
+    name, _, rest = key.partition(".")
+    value, trained_value = getattr(section, name), getattr(trained, name)
+    if rest:
+        return section.model_copy(update={name: _inherit(value, trained_value, rest)})
+    if name in section.model_fields_set and value is not None:
+        return section
+    return section.model_copy(update={name: trained_value})

@@ -4,35 +4,22 @@ import ast
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from ppo.config.keys import Config
+from ppo.config.user_modules import import_root, prepare_import, with_folder_of
 from ppo.errors import ConfigError, did_you_mean
 
 
-def folders_holding(references: Iterable[str | None], folders: Sequence[Path]) -> list[str]:
-    """For each `module:Name`, the first of `folders` that holds the module."""
-    found = []
-    for reference in references:
-        if reference and ":" in reference:
-            module = reference.partition(":")[0].replace(".", "/")
-            for folder in folders:
-                if (folder / f"{module}.py").is_file() or (
-                    folder / module / "__init__.py"
-                ).exists():
-                    found.append(str(folder.resolve()))
-                    break
-    return found
-
-
 def import_module(name: str, key: str, python_path: Sequence[str]) -> ModuleType:
+    """Import the module that the config key `key` names, from `python_path` before all else."""
     if not all(part.isidentifier() for part in name.split(".")):
         message = f"{name!r} is not a module name. Write module:Name, with dots and without .py"
         raise ConfigError(message, key)
-    sys.path[:0] = [folder for folder in python_path if folder not in sys.path]
+    prepare_import(name, key, python_path)
     importlib.invalidate_caches()
     try:
         return importlib.import_module(name)
@@ -45,6 +32,7 @@ def import_module(name: str, key: str, python_path: Sequence[str]) -> ModuleType
 
 
 def import_object(reference: str, key: str, python_path: Sequence[str]) -> Any:
+    """Import the object that the config key `key` names as `module:Name`."""
     module, colon, names = reference.partition(":")
     if not colon:
         raise ConfigError(f"expected module:Name, got {reference!r}", key)
@@ -58,7 +46,7 @@ def import_object(reference: str, key: str, python_path: Sequence[str]) -> Any:
 
 
 def reference_to(target: Any, config: Config) -> tuple[str, Config]:
-    """The `module:Name` of a class or function, and `config` with its folder on `python_path`."""
+    """Name a class or function as `module:Name`, and add its folder to the config's path."""
     module_name = getattr(target, "__module__", None) or "<unknown>"
     module = sys.modules.get(module_name)
     file = getattr(module, "__file__", None)
@@ -67,9 +55,7 @@ def reference_to(target: Any, config: Config) -> tuple[str, Config]:
         if module_name == "__main__" and _is_safe_to_import(path):
             spec = getattr(module, "__spec__", None)
             module_name = spec.name if spec else path.stem
-        depth = min(module_name.count(".") + (path.name == "__init__.py"), len(path.parents) - 1)
-        python_path = list(dict.fromkeys([*config.python_path, str(path.parents[depth])]))
-        config = config.model_copy(update={"python_path": python_path})
+        config = with_folder_of(module_name, str(import_root(module_name, path)), config)
     name = getattr(target, "__qualname__", "<unnamed>")
     if inspect.ismethod(target):
         name = f"<{name}>"  # the name would find the function without its instance

@@ -41,6 +41,7 @@ def parse_number(text: str) -> int | float | None:
 
 
 def to_number(value: Any) -> int | float:
+    """Convert a number or its text to a finite int or float, or raise a ValueError."""
     number = parse_number(value) if isinstance(value, str) else value
     if isinstance(number, bool) or not isinstance(number, numbers.Real):
         message = f"expected a number such as 0.5, 3e-4 or 2^10, got {value!r:.80}"

@@ -16,6 +16,7 @@ from ppo.config.scalars import AnyCase, Count, NonNegative, Number, Positive
 from ppo.config.section import Section, validate
 from ppo.errors import ConfigError
 
+SCHEDULE_SECTIONS = ("ppo.", "options.")  # the keys below these may be schedules
 _KEYS_OF_EVERY_TYPE = ("decay_type", "initial_value", "verbose")
 _KEYS_BY_TYPE = {
     "constant": (),
@@ -29,7 +30,7 @@ _ONLY_FOR = {"trainable": "ppo.std", "adaptive": "learning rates"}
 
 
 class ScheduleConfig(Section):
-    """A schedule's mapping. None means that the key was not written."""
+    """A schedule that is written as a mapping. None means that the key was not written."""
 
     decay_type: Annotated[
         Literal["constant", "linear", "exponential", "cosine", "trainable", "adaptive"], AnyCase
@@ -46,10 +47,12 @@ class ScheduleConfig(Section):
 
     @property
     def relevant_keys(self) -> tuple[str, ...]:
+        """The keys that have a meaning for this decay type."""
         return _KEYS_OF_EVERY_TYPE + _KEYS_BY_TYPE[self.decay_type]
 
     @property
     def rate(self) -> float | None:
+        """The decay rate, under whichever of its two names it was written."""
         return self.decay_factor if self.decay_rate is None else self.decay_rate
 
     @model_validator(mode="after")
@@ -88,7 +91,7 @@ def _dump(schedule: float | ScheduleConfig) -> Any:
 
 
 def as_mapping(schedule: float | ScheduleConfig) -> ScheduleConfig:
-    """A number as the constant schedule that it stands for."""
+    """Turn a number into the constant schedule that it stands for."""
     if isinstance(schedule, ScheduleConfig):
         return schedule
     return ScheduleConfig(decay_type="constant", initial_value=schedule)
@@ -128,7 +131,7 @@ class _Lone(Section):
 
 
 def parse_schedule(schedule: ScheduleLike) -> float | ScheduleConfig:
-    """A schedule given from Python, outside any config."""
+    """Validate a schedule that is given from Python, outside any config."""
     return validate(_Lone, {"schedule": schedule}).schedule
 
 
@@ -139,6 +142,11 @@ def schedule_names(section: type[Section]) -> list[str]:
         for name, field in section.model_fields.items()
         if _PARSER in field.metadata or Schedule in get_args(field.annotation)
     ]
+
+
+def is_whole_schedule(key: str, written: Mapping[str, Any]) -> bool:
+    """Whether the mapping written for a dotted key replaces a schedule instead of changing it."""
+    return key.startswith(SCHEDULE_SECTIONS) and {"decay_type", "initial_value"} <= written.keys()
 
 
 def is_trainable(schedule: ScheduleLike) -> bool:

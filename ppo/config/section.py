@@ -1,6 +1,6 @@
 """The base of every config section, and validation that reports in the user's terms."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -18,7 +18,7 @@ class Section(BaseModel):
 
 
 def validate(model: type[Model], data: Any, prefix: str = "") -> Model:
-    """`data` as a `model`, or a ConfigError about the first bad key."""
+    """Build a `model` from `data`, or raise a ConfigError about the first bad key."""
     try:
         return model.model_validate(data)
     except ValidationError as failure:
@@ -69,7 +69,7 @@ def _describe_unknown_key(path: tuple[str, ...], model: type[BaseModel]) -> str:
 
 
 def _key_paths(annotation: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
-    """Every key below a type, each section's own keys before those of its subsections."""
+    """Yield every key below a type, a section's keys before those of its subsections."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield from ((*path, name) for name in annotation.model_fields)
         for name, field in annotation.model_fields.items():
@@ -79,10 +79,18 @@ def _key_paths(annotation: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[st
             yield from _key_paths(argument, path)
 
 
-def dotted_items(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """A dumped config's values, by keys such as "ppo.clip.initial_value"."""
+def dotted_items(
+    data: Mapping[str, Any], prefix: str = "", without: Container[str] = ()
+) -> Iterator[tuple[str, Any]]:
+    """Yield a dumped config's values, by keys such as "ppo.clip.initial_value".
+
+    The keys in `without` are left out, with all that is below them.
+    """
     for name, value in data.items():
+        key = f"{prefix}{name}"
+        if key in without:
+            continue
         if isinstance(value, Mapping):
-            yield from dotted_items(value, f"{prefix}{name}.")
+            yield from dotted_items(value, f"{key}.", without)
         else:
-            yield f"{prefix}{name}", value
+            yield key, value

@@ -7,7 +7,7 @@ from ppo.errors import ConfigError
 
 
 def read_text(path: Path, key: str | None = None, most_bytes: int | None = None) -> str:
-    """UTF-8 or UTF-16, with or without a byte order mark."""
+    """Read a file in UTF-8 or UTF-16, with or without a byte order mark. Errors blame `key`."""
     try:
         with path.open("rb") as file:
             raw = file.read(-1 if most_bytes is None else most_bytes + 1)

@@ -1,4 +1,8 @@
-"""YAML to plain data with the line of every key, and back."""
+"""Reading YAML as plain data with the line of every key, and writing it.
+
+ruamel.yaml parses, but its constructors are not used. They make dates and sets of some values,
+refuse a second `<<`, and put no limit on what aliases expand to.
+"""
 
 import io
 import warnings
@@ -12,28 +16,29 @@ from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
+from ppo.config.keys import Config
 from ppo.config.scalars import parse_number
+from ppo.config.section import Section
 from ppo.config.text_files import read_text
+from ppo.config.traits import is_free_form
 from ppo.errors import ConfigError
 
 MAX_BYTES = 2**21
 MAX_VALUES = 100_000  # these two also count after aliases are expanded
 MAX_DEPTH = 32
 _TAG = "tag:yaml.org,2002:"
-# The keys below these are the user's own, or in a sweep may end in such, so their case matters.
-_FREE_FORM = ("kwargs", "options", "overrides", "space")
 
 
-def read_yaml(path: Path) -> tuple[Any, dict[str, str]]:
-    """The data in a file, and "file:line" for each dotted key."""
+def read_yaml(path: Path, model: type[Section] = Config) -> tuple[Any, dict[str, str]]:
+    """Read the data in a file that holds a `model`, and "file:line" for each dotted key."""
     text = read_text(path, most_bytes=MAX_BYTES)
-    reader = _Reader(str(path), numbered=True)
+    reader = _Reader(str(path), model, numbered=True)
     return reader.read(text, ""), reader.places
 
 
 def read_override(key: str, text: str) -> tuple[Any, dict[str, str]]:
-    """As `read_yaml`, for the value in a `key=value` argument."""
-    reader = _Reader("command line", numbered=False)
+    """Read the value of a `key=value` argument, and return what `read_yaml` does."""
+    reader = _Reader("command line", Config, numbered=False)
     return reader.read(text, key), {**reader.places, key: reader.source}
 
 
@@ -41,14 +46,16 @@ def join_key(parent: str, name: Any) -> str:
     return f"{parent}.{name}" if parent else str(name)
 
 
-def canonical_name(parent: str, name: Any) -> Any:
-    """The schema's spelling of a key that may have been written in another letter case."""
-    free_form = any(part in _FREE_FORM for part in parent.split("."))
-    return name.lower() if isinstance(name, str) and not free_form else name
+def canonical_name(parent: str, name: Any, model: type[Section] = Config) -> Any:
+    """Put a key's name in lower case, unless it is one of the user's own."""
+    return name.lower() if isinstance(name, str) and not is_free_form(parent, model) else name
 
 
 class _Reader:
-    def __init__(self, source: str, numbered: bool) -> None:
+    """Converts one document's nodes to data, and notes where each key stands."""
+
+    def __init__(self, source: str, model: type[Section], numbered: bool) -> None:
+        self.model = model
         self.source = source
         self.numbered = numbered
         self.places: dict[str, str] = {}
@@ -73,10 +80,13 @@ class _Reader:
             raise ConfigError(f"not valid YAML: {error}", key, self.source) from None
 
     def _check_size(self, text: str, key: str) -> None:
-        """Stops reading at the first excess, where composing would go through it all."""
+        """Refuse a document that is too deep or too long, before it is composed in memory."""
         depth = 0
         for count, event in enumerate(YAML(typ="safe", pure=True).parse(text)):
-            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            if isinstance(event, CollectionStartEvent):
+                depth += 1
+            elif isinstance(event, CollectionEndEvent):
+                depth -= 1
             if depth > MAX_DEPTH:
                 message = f"nested more than {MAX_DEPTH} levels deep"
                 raise ConfigError(message, key, self._place(event.start_mark))
@@ -100,7 +110,8 @@ class _Reader:
 
     def _convert(self, node: Node, key: str) -> Any:
         self._values += 1
-        self._characters += len(node.value) if isinstance(node, ScalarNode) else 0
+        if isinstance(node, ScalarNode):
+            self._characters += len(node.value)
         if self._values > MAX_VALUES or self._characters > MAX_BYTES:
             limits = f"{MAX_VALUES:,} values or {MAX_BYTES:,} characters"
             raise ConfigError(f"holds more than {limits}", place=self._place(node.start_mark))
@@ -141,25 +152,25 @@ class _Reader:
             if not isinstance(value, dict):
                 raise ConfigError("<< takes a mapping", key, self._place(merged.start_mark))
             inherited = value | inherited
-        own: dict[Any, Any] = {}
+        written: dict[Any, Any] = {}
         for name_node, value_node in node.value:
             place = self._place(name_node.start_mark)
             if name_node.tag == f"{_TAG}merge":
                 continue
             if not isinstance(name_node, ScalarNode):
                 raise ConfigError("a key must be a plain name", key, place)
-            name = canonical_name(key, self._convert(name_node, key))
+            name = canonical_name(key, self._convert(name_node, key), self.model)
             child = join_key(key, name)
             if node.flow_style and name_node.value[:1].isdigit() and value_node.value == "":
                 message = (
                     f"the comma before {name_node.value} starts a new key. Write a decimal point"
                 )
                 raise ConfigError(message, key, place)
-            if name in own:
+            if name in written:
                 raise ConfigError(f"written twice; first at {self.places[child]}", child, place)
             self.places[child] = place
-            own[name] = self._convert(value_node, child)
-        return inherited | own
+            written[name] = self._convert(value_node, child)
+        return inherited | written
 
 
 def _merged_nodes(node: MappingNode) -> Iterator[Node]:
@@ -187,6 +198,7 @@ _Representer.add_representer(list, _Representer.represent_items)
 
 
 def dump_yaml(data: Any) -> str:
+    """Write data as YAML, in its own order and without aliases."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Representer = _Representer
     yaml.default_flow_style = False

@@ -8,15 +8,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from ppo.config.keys import Config, Folder, Origin
+from ppo.config.keys import Config, Origin
 from ppo.config.loading import find_file, load_config
 from ppo.config.scalars import Count, CountOrZero, Number, Positive
 from ppo.config.section import Section, validate
+from ppo.config.traits import FreeForm, is_free_form
+from ppo.config.value_types import PathText
 from ppo.config.yaml_files import read_yaml
 from ppo.errors import ConfigError, blaming
 
 
 class Range(Section):
+    """The numbers among which a sweep searches for one key."""
+
     low: Number
     high: Number
     log: bool = False
@@ -35,24 +39,29 @@ class Range(Section):
 
     @property
     def is_whole(self) -> bool:
-        return all(float(each).is_integer() for each in (self.low, self.high, self.step or 1))
+        return all(float(limit).is_integer() for limit in (self.low, self.high, self.step or 1))
 
 
 class SweepFile(Section):
-    config: Folder | None = None
-    overrides: dict[str, Any] = Field(default_factory=dict)
-    space: Annotated[dict[str, Any], Field(min_length=1)]
+    """The keys of a sweep's file."""
+
+    config: PathText | None = None
+    # The config keys below these two may end in names that are the user's own.
+    overrides: Annotated[dict[str, Any], FreeForm] = Field(default_factory=dict)
+    space: Annotated[dict[str, Any], Field(min_length=1), FreeForm]
     trials: Count = 30
     workers: Count | None = None
     prune: bool = True
     seed: CountOrZero = 0
     name: Annotated[str, Field(pattern=r"^[^/\\]+$")] | None = None
-    dir: Folder | None = None
+    dir: PathText | None = None
     storage: str | None = None
 
 
 @dataclass
 class Sweep:
+    """A checked sweep: the config that all trials share, and the space that they search."""
+
     settings: SweepFile
     name: str
     folder: Path
@@ -64,8 +73,8 @@ class Sweep:
 
 
 def load_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
-    """Every value that can be checked alone is checked here, before any trial."""
-    data, places = read_yaml(path)
+    """Read a sweep's file under `changes`, and check each value that can be checked alone."""
+    data, places = read_yaml(path, SweepFile)
     origin = Origin(str(path), places)
     with origin.locating():
         if not isinstance(data, dict):
@@ -95,15 +104,16 @@ def load_sweep(path: Path, changes: Mapping[str, Any]) -> Sweep:
 
 
 def _dimension(sweep: Sweep, key: str, written: Any) -> Range | list[Any]:
+    """Parse a key's choices or range, and check them against the config."""
     where = f"space.{key}"
     if isinstance(written, list) and written:
         found: Range | list[Any] = written
         tried = written
     elif isinstance(written, dict):
         found = validate(Range, written, where)
-        kind = found.type or _kind(sweep, key, found, written)
+        kind = found.type or _number_type(sweep, key, found, written)
         found = validate(Range, written | {"type": kind}, where)
-        tried = [(int if kind == "int" else float)(each) for each in (found.low, found.high)]
+        tried = [int(found.low), int(found.high)] if kind == "int" else [found.low, found.high]
     else:
         raise ConfigError(f"expected a list of choices or {{low, high}}, got {written!r}", where)
     with blaming(where):
@@ -114,9 +124,12 @@ def _dimension(sweep: Sweep, key: str, written: Any) -> Range | list[Any]:
     return found
 
 
-def _kind(sweep: Sweep, key: str, limits: Range, written: Mapping[str, Any]) -> str:
-    """The schema knows, except for the user's own keys: there it is how the limits are written."""
-    if "kwargs" in key.lower() or key.lower().startswith("options."):
+def _number_type(sweep: Sweep, key: str, limits: Range, written: Mapping[str, Any]) -> str:
+    """Decide whether a range is of "int" or "float".
+
+    A config key's type says so. For one of the user's own keys, it is how the limits are written.
+    """
+    if is_free_form(key.lower()):
         whole = all(isinstance(written.get(name, 1), int) for name in ("low", "high", "step"))
         return "int" if whole else "float"
     try:

@@ -1,5 +1,7 @@
 import json
+import re
 import runpy
+from typing import Literal, get_args, get_origin
 
 import jsonschema
 import pytest
@@ -8,8 +10,10 @@ from ruamel.yaml import YAML
 from ppo import load_config
 from ppo.__main__ import main
 from ppo.config.loading import config_text, shipped_configs
+from ppo.config.traits import all_keys
 from tests.harness import ROOT
 
+MAKER = runpy.run_path(ROOT / "docs/make_schema.py")
 TEXT = (ROOT / "configs/schema.json").read_text()
 VALIDATOR = jsonschema.Draft7Validator(json.loads(TEXT))
 
@@ -20,15 +24,29 @@ def as_an_editor_reads(text):
 
 def test_the_published_schema_is_current_and_printed(capsys):
     VALIDATOR.check_schema(VALIDATOR.schema)
-    ours = json.loads(runpy.run_path(ROOT / "docs/make_schema.py")["build"]())
-    for section, published in VALIDATOR.schema["properties"].items():  # run `make schema`
-        own = ours["properties"].pop(section).get("properties", {})
-        summary = {key: each.get("description") for key, each in own.items()}
-        assert summary == {
-            k: each.get("description") for k, each in published.get("properties", {}).items()
-        }
-    assert ours["properties"] == {}
+    assert MAKER["build_schema"]() == VALIDATOR.schema, "run `make schema`"
     assert (main(["schema"]), capsys.readouterr().out) == (0, TEXT)
+
+
+def test_the_pages_tables_are_current():
+    page = (ROOT / "docs/config.md").read_text(encoding="utf-8")
+    without_tables = re.sub(r"^\|.*\n", "", page, flags=re.M)
+    assert MAKER["build_page"](without_tables) == page, "run `make schema`"
+    assert "| `env.max_replay_steps` | 50,000 | The longest episode" in page
+    assert "| `ppo.clip` * | 0.2 |" in page
+
+
+def choices(annotation):
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for argument in get_args(annotation) for choice in choices(argument)]
+
+
+def test_a_keys_row_names_all_its_choices():
+    found = [(key, choice) for key in all_keys() for choice in choices(key.field.annotation)]
+    assert len(found) > 30
+    for key, choice in found:
+        assert f"`{choice}`" in MAKER["meaning"](key) or choice == key.field.default, key.name
 
 
 def test_it_takes_every_shipped_config_as_written_and_as_saved():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ppo import ConfigError, load_config
-from ppo.config.loading import shipped_configs
+from ppo.config.loading import override_saved_config, shipped_configs
 from ppo.config.yaml_files import dump_yaml
 
 CLEAN = """\
@@ -161,6 +161,28 @@ def test_a_dict_may_hold_numpy_numbers_and_paths_but_no_objects():
     assert (type(config.run.seed), config.run.dir) == (int, "a")
     with pytest.raises(ConfigError, match=r"env\.kwargs: a function cannot be saved"):
         load_config({"env": {"kwargs": {"reward": lambda: 1}}})
+
+
+@pytest.mark.parametrize(
+    ("overrides", "expected"),
+    [
+        (["env.id=C"], None),
+        (["ENV={Id: C}"], None),
+        (["env.id=A"], None),
+        (["eval.env.id=D", "env.id=C"], "D"),
+        (["env.id=C", "eval={env: {id: B}}"], "B"),
+        (["env.kwargs.id=C"], "B"),
+        ([], "B"),
+    ],
+)
+def test_naming_the_env_to_play_displaces_a_runs_evaluation_env(overrides, expected):
+    saved = load_config(None, ["env.id=A", "eval.env.id=B"])
+    assert override_saved_config(saved, overrides).eval.env.id == expected
+
+
+def test_a_wrappers_arguments_and_the_options_keep_their_case():
+    config = load_text("Env: {Wrappers: [{ID: W, Kwargs: {Size: {A: 1}}}]}\nOptions: {Beta: 2}")
+    assert (config.env.wrappers[0].kwargs, config.options) == ({"Size": {"A": 1}}, {"Beta": 2})
 
 
 def test_shipped_configs_load_by_name():

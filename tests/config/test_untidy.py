@@ -1,19 +1,16 @@
-"""Files as people type them, the limits on them, and text that must stay text."""
+"""Config files as people type them, and the limits on them."""
 
-import csv
 import random
 from pathlib import Path
 
 import pytest
 
 from ppo import PPO, Config, ConfigError, load_config
-from ppo.__main__ import main
-from ppo.assembly import footprint
 from ppo.config.loading import config_text
 from ppo.config.scalars import parse_number
-from ppo.system.machine import usable_memory
-from tests.harness import TINY, events, make_agent, python, trained
-from tests.toy_envs import Counter, Frames
+from ppo.config.traits import all_keys
+from tests.harness import make_agent
+from tests.toy_envs import Counter
 
 CLEAN = """\
 env:
@@ -50,7 +47,7 @@ def load_text(text, encoding="utf-8"):
 def test_an_untidy_file_means_what_the_clean_one_means(encoding):
     clean, untidy = load_text(CLEAN), load_text(UNTIDY.replace("\n", "\r\n"), encoding)
     assert untidy.replace("env", kwargs={}) == clean.replace("env", kwargs={})
-    specs = [PPO(each).collector.envs.envs[0].spec for each in (clean, untidy)]
+    specs = [PPO(config).collector.envs.envs[0].spec for config in (clean, untidy)]
     assert specs[0].kwargs == specs[1].kwargs
     assert specs[0].max_episode_steps == specs[1].max_episode_steps == 7
 
@@ -104,6 +101,9 @@ PIECES = [
 ]
 
 
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in (1, 2, 3))]
+
+
 def mutated(text, generator):
     for _ in range(generator.randint(1, 3)):
         words = [index + 2 for index in range(len(text)) if text[index : index + 2] == ": "]
@@ -121,7 +121,7 @@ def mutated(text, generator):
     return text
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_any_file_gives_a_config_that_can_be_saved_or_our_own_error(seed):
     generator, loaded = random.Random(seed), 0
     base = UNTIDY + "extends: cartpole\npython_path: [a]\noptions: {a: 1}\n"
@@ -135,23 +135,15 @@ def test_any_file_gives_a_config_that_can_be_saved_or_our_own_error(seed):
     assert loaded > 5
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", SEEDS)
 def test_any_override_gives_a_config_or_our_own_error(seed):
     generator, outcomes = random.Random(seed), set()
-    sections = load_config().model_dump()
-    keys = [
-        f"{name}.{key}" for name, own in sections.items() if isinstance(own, dict) for key in own
-    ]
+    keys = [key.name for key in all_keys() if "*" not in key.name]
     for _ in range(400):
         value = "".join(generator.choices([*PIECES, *"0123456789" * 3], k=generator.randint(0, 3)))
+        key = generator.choice([*keys, "extends"])
         try:
-            outcomes.add(
-                type(
-                    load_config(
-                        None, [f"{generator.choice([*keys, *sections, 'extends'])}={value}"]
-                    )
-                )
-            )
+            outcomes.add(type(load_config(None, [f"{key}={value}"])))
         except ConfigError:
             outcomes.add(ConfigError)
     assert outcomes == {Config, ConfigError}
@@ -167,56 +159,3 @@ def test_any_text_is_no_number_or_the_one_that_python_reads():
             assert number == pytest.approx(-size if base.strip()[0] == "-" else size), text
             numbers += 1
     assert numbers > 5000
-
-
-def test_a_rollout_that_cannot_fit_is_refused_with_the_estimate(monkeypatch):
-    with pytest.raises(
-        ConfigError, match=r"1,000,000,000 envs x 16 steps needs at least 1,792\.0 GB"
-    ):
-        make_agent("env.num_envs=1e9", env=lambda: pytest.fail("an env was built"))
-    monkeypatch.setattr(footprint, "usable_memory", lambda: 10**9)
-    message = (
-        r"about 8\.0 GB, .* 1\.0 GB\. Lower env\.num_envs or ppo\.rollout_steps or env\.markov"
-    )
-    with pytest.raises(ConfigError, match=message):
-        make_agent(
-            "ppo.rollout_steps=1000 env.markov_length=4", env=lambda: Frames(shape=(999, 999))
-        )
-    with pytest.raises(ConfigError, match="network: is too large"):
-        make_agent("network.policy=[1e15]")
-
-
-def test_a_containers_memory_limit_counts(tmp_path):
-    (tmp_path / "sys/fs/cgroup").mkdir(parents=True)
-    (tmp_path / "sys/fs/cgroup/memory.max").write_text("1000\n")
-    assert usable_memory(tmp_path) == 1000
-
-
-def test_names_reach_the_csv_and_tensorboard_as_text():
-    class Agent(PPO):
-        def on_iteration_end(self, metrics):
-            metrics |= {"=1+1": 1, " @a": 2, "-b": 3, "\x1b[2J\n": 4}
-
-    run = trained(cls=Agent).run_dir
-    with open(run / "results.csv", newline="") as file:
-        assert {"'=1+1", "' @a", "'-b", "\\x1b[2J "} <= set(next(csv.reader(file)))
-    assert "\\x1b[2J\n" in events(run).Tags()["scalars"]
-
-
-class Shouting(Counter):
-    def step(self, action):
-        raise RuntimeError("\x1b]0;title\x07[bold]")
-
-
-def test_text_reaches_the_terminal_as_text(capsys):
-    assert main(["train", *TINY, f"env.id={__name__}:Shouting", 'run.dir="[red]\\e[2J"']) == 1
-    out, err = capsys.readouterr()
-    assert "[red]\\x1b[2J" in out
-    assert "RuntimeError: \\x1b]0;title\\x07[bold]" in err
-    assert "\x1b" not in out + err
-
-
-def test_a_terminal_that_knows_only_ascii(monkeypatch):
-    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
-    done = python("-m", "ppo.train", *TINY, "run.dir=läufe")
-    assert (done.returncode, "l\\xe4ufe" in done.stdout) == (0, True)

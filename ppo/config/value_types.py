@@ -1,0 +1,94 @@
+"""The types of config values that need a parser: paths, names, arguments, layers and tokens."""
+
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    TypeAdapter,
+)
+
+from ppo.config.markers import FreeForm, IsFile
+from ppo.config.scalars import Count, CountOrZero
+from ppo.config.section import Section
+from ppo.errors import ConfigError
+
+
+def as_plain_data(value: Any) -> Any:
+    """Convert `value` to data that config.yaml and a checkpoint can hold."""
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {as_plain_data(key): as_plain_data(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        items = [as_plain_data(item) for item in value]
+        return tuple(items) if isinstance(value, tuple) else items
+    if value is None or type(value) in (str, int, float, bool):
+        return value
+    raise ValueError(
+        f"a {type(value).__name__} cannot be saved with the run. Use numbers, text, lists and "
+        "mappings here, or build the env in a function and pass PPO(config, env=make)"
+    )
+
+
+Arguments = Annotated[dict[str, Any], AfterValidator(as_plain_data), FreeForm]
+PathText = Annotated[str, BeforeValidator(as_plain_data)]
+Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
+Names = Annotated[list[Name], Field(min_length=1)]
+
+
+class ConvLayer(Section):
+    """A convolution in `network.policy` or `network.value`."""
+
+    out_channels: Count
+    kernel_size: Count
+    stride: Count = 1
+    padding: CountOrZero = 0
+
+
+_WIDTH: TypeAdapter[int] = TypeAdapter(Count)
+
+
+def parse_layer(value: Any) -> int | ConvLayer:
+    if isinstance(value, Mapping | ConvLayer):
+        return ConvLayer.model_validate(value)
+    return _WIDTH.validate_python(value)
+
+
+def _check_order(layers: list[int | ConvLayer]) -> list[int | ConvLayer]:
+    for index in range(1, len(layers)):
+        if isinstance(layers[index], ConvLayer) and isinstance(layers[index - 1], int):
+            raise ConfigError("a conv layer cannot follow a dense one", str(index))
+    return layers
+
+
+Layer = Annotated[
+    int | ConvLayer,
+    PlainValidator(parse_layer),
+    PlainSerializer(lambda layer: layer if isinstance(layer, int) else layer.model_dump()),
+]
+Layers = Annotated[list[Layer], AfterValidator(_check_order)]
+
+
+_TOKENS: TypeAdapter[list[str]] = TypeAdapter(list[Name])
+
+
+def _parse_vocabulary(value: Any) -> str | list[str] | None:
+    """Accept a file's name, or tokens in a list or a Vocabulary."""
+    if value is None:
+        return None
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    ordered = isinstance(value, Iterable) and not isinstance(value, Mapping | set | frozenset)
+    return _TOKENS.validate_python(list(value) if ordered else value)
+
+
+VocabularySource = Annotated[str | list[str] | None, BeforeValidator(_parse_vocabulary), IsFile]
