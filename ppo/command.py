@@ -1,4 +1,4 @@
-"""The frame of every command: arguments in; errors, warnings and an exit status out."""
+"""What all commands share: parsing arguments, printing errors and warnings, the exit status."""
 
 import argparse
 import io
@@ -18,6 +18,7 @@ from ppo.system.signals import Interrupted, interrupt
 
 
 def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    """Make the parser of `ppo NAME`, whose help keeps the layout of `description`."""
     return argparse.ArgumentParser(
         prog=f"ppo {name}".strip(),
         description=description,
@@ -26,7 +27,7 @@ def make_parser(name: str, description: str | None) -> argparse.ArgumentParser:
 
 
 def at_least(lowest: int) -> Callable[[str], int]:
-    """An argparse type for whole numbers, written as in a config."""
+    """Make an argparse type for whole numbers, written as in a config."""
 
     def parse(text: str) -> int:
         number = parse_number(text)
@@ -38,7 +39,7 @@ def at_least(lowest: int) -> Callable[[str], int]:
 
 
 def load_arguments(first: str, overrides: Sequence[str]) -> Config:
-    """The config for `[CONFIG] key=value ...`, checked as far as is possible without torch."""
+    """Load the config of `[CONFIG] key=value ...`, and check what needs no torch."""
     has_file = "=" not in first or os.path.exists(first)
     config = load_config(first, overrides) if has_file else load_config(None, [first, *overrides])
     check_env(config)
@@ -46,6 +47,7 @@ def load_arguments(first: str, overrides: Sequence[str]) -> Config:
 
 
 def check_env(config: Config) -> None:
+    """Raise a ConfigError if the config's env or one of its wrappers cannot be found."""
     from ppo.envs.making.registry import find_env, find_wrappers
 
     if config.agent is None:  # an agent's module may register the env, or bring its own
@@ -55,7 +57,7 @@ def check_env(config: Config) -> None:
 
 
 def output_path(name: str, *suffixes: str) -> Path:
-    """Checked before the work whose result it is to hold."""
+    """Check that a file can be written under `name`, before the work that will fill it."""
     path = Path(name).expanduser()
     if suffixes and path.suffix.lower() not in suffixes:
         raise ConfigError(f"{path} should end in {' or '.join(suffixes)}")
@@ -66,8 +68,9 @@ def output_path(name: str, *suffixes: str) -> Path:
 
 
 def run_command(action: Callable[[], None], quiet_interrupt: bool = False) -> int:
-    """Exit status: 0 done, 1 the run failed, 2 bad input, 128+N after signal N.
+    """Call `action`, print its errors and warnings briefly, and return the exit status.
 
+    That is 0 when done, 1 if the run failed, 2 for bad input, and 128+N after signal N.
     An exception that is not ours, such as one from the user's env, keeps its traceback.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII terminal must not end a run
@@ -78,18 +81,18 @@ def run_command(action: Callable[[], None], quiet_interrupt: bool = False) -> in
             _shorten_our_warnings()
             action()
     except PPOError as error:
-        _print(f"error: {error}", error)
+        _print_with_notes(f"error: {error}", error)
         return 2 if isinstance(error, ConfigError) else 1
     except KeyboardInterrupt as stop:
         if not quiet_interrupt:
-            _print("Interrupted.", stop)
+            _print_with_notes("Interrupted.", stop)
         return 128 + (stop.number if isinstance(stop, Interrupted) else signal.SIGINT)
     finally:
         signal.signal(signal.SIGTERM, previous_handler)
     return 0
 
 
-def _print(message: str, error: BaseException) -> None:
+def _print_with_notes(message: str, error: BaseException) -> None:
     print(printable("\n".join([message, *getattr(error, "__notes__", [])])), file=sys.stderr)
 
 

@@ -29,7 +29,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _report(arguments: argparse.Namespace) -> None:
-    plot = arguments.output and output_path(arguments.output, ".png", ".svg", ".pdf")
+    plot = output_path(arguments.output, ".png", ".svg", ".pdf") if arguments.output else None
     named = (arguments.csv, as_csv), (arguments.markdown, as_markdown)
     tables = [(output_path(name), write) for name, write in named if name]
     if plot:
@@ -41,7 +41,8 @@ def _report(arguments: argparse.Namespace) -> None:
     if plot:
         from ppo.experiments.curves import draw
 
-        draw(groups, plot, arguments.x, arguments.metric and arguments.metric.replace("/", "_"))
+        column = arguments.metric.replace("/", "_") if arguments.metric else None
+        draw(groups, plot, arguments.x, column)
 
 
 if __name__ == "__main__":

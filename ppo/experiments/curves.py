@@ -1,5 +1,6 @@
 """The learning curves of a report."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from pathlib import Path
@@ -19,7 +20,10 @@ _POINTS, _MOST_COLUMNS, _MOST_IN_LEGEND = 100, 3, 10
 
 
 def band(group: Group, x: str, metric: str) -> NDArray[Any]:
-    """Rows of x, mean, low and high. At each x, the runs that have got that far count."""
+    """Compute a group's mean curve and its interval, as the four rows x, mean, low and high.
+
+    At each x, the runs that have got that far count.
+    """
     curves = [np.array(points).T for run in group.runs if (points := run.curve(x, metric))]
     if not curves:
         return np.empty((4, 0))
@@ -35,17 +39,20 @@ def band(group: Group, x: str, metric: str) -> NDArray[Any]:
 
 
 def draw(groups: Sequence[Group], path: Path, x: str, metric: str | None) -> None:
-    """A panel for each env. Without `metric`: its evaluations, or failing those its training."""
+    """Save a figure with a panel of learning curves for each env.
+
+    Without `metric`, a panel shows the evaluation return, or failing that the training return.
+    """
     envs = list(dict.fromkeys(group.env for group in groups))
     columns = min(len(envs), _MOST_COLUMNS)
-    rows = -(-len(envs) // columns)
+    rows = math.ceil(len(envs) / columns)
     figure = Figure((6 * columns, 4.5 * rows), layout="constrained")
     drawn = False
     for place, env in enumerate(envs, 1):
-        own = [group for group in groups if group.env == env]
-        evaluated = all(any(run.curve(x, "eval_return") for run in group.runs) for group in own)
+        of_env = [group for group in groups if group.env == env]
+        evaluated = all(any(run.curve(x, "eval_return") for run in group.runs) for group in of_env)
         column = metric or ("eval_return" if evaluated else "train_return")
-        drawn |= _panel(figure.add_subplot(rows, columns, place), own, x, column)
+        drawn |= _panel(figure.add_subplot(rows, columns, place), of_env, x, column)
     if not drawn:
         raise ConfigError(
             f"no run has {metric or 'a return'} in its results.csv, so there is no plot"
@@ -55,19 +62,22 @@ def draw(groups: Sequence[Group], path: Path, x: str, metric: str | None) -> Non
 
 
 def _panel(axes: Any, groups: Sequence[Group], x: str, metric: str) -> bool:
+    """Draw one env's groups, and return whether any of them has a curve."""
     # The best first, since a sweep has more configs than a legend can name.
     for rank, group in enumerate(sorted(groups, key=lambda g: -np.mean(g.scores or [-np.inf]))):
         xs, middle, low, high = band(group, x, metric)
         if not len(xs):
             continue
-        count = f"{len(group.runs)} run{'s' * (len(group.runs) > 1)}"
+        count = "1 run" if len(group.runs) == 1 else f"{len(group.runs)} runs"
         label = textwrap.fill(f"{group.label} ({count})" if group.label else count, 80)
         style = (
-            {"label": _plain(label)} if rank < _MOST_IN_LEGEND else {"color": "0.8", "zorder": 1}
+            {"label": _without_math(label)}
+            if rank < _MOST_IN_LEGEND
+            else {"color": "0.8", "zorder": 1}
         )
         (line,) = axes.plot(xs, middle, marker="o" if len(xs) == 1 else None, **style)
         axes.fill_between(xs, low, high, color=line.get_color(), alpha=0.2, linewidth=0)
-    axes.set(title=_plain(groups[0].env), ylabel=_plain(metric.replace("_", " ")))
+    axes.set(title=_without_math(groups[0].env), ylabel=_without_math(metric.replace("_", " ")))
     axes.set_xlabel({"step": "steps", "time": "seconds"}[x])
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
@@ -76,5 +86,5 @@ def _panel(axes: Any, groups: Sequence[Group], x: str, metric: str) -> bool:
     return bool(axes.lines)
 
 
-def _plain(text: str) -> str:
+def _without_math(text: str) -> str:
     return printable(text).replace("$", r"\$")  # or matplotlib would read a formula

@@ -1,7 +1,5 @@
 """Finding runs, and grouping those that differ only in their seed."""
 
-import csv
-import io
 import json
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,38 +10,33 @@ from typing import Any
 from ppo.config.keys import Config
 from ppo.config.loading import load_config
 from ppo.config.section import dotted_items
+from ppo.config.traits import Incidental, keys_with
 from ppo.errors import ConfigError, warn
-
-# Keys that say where and how fast a run went, or that are found anew for each seed.
-_INCIDENTAL = (
-    *("python_path", "env.workers", "env.quiet", "env.step_timeout", "env.info_keys"),
-    *("network.vocabulary", "network.max_tokens", "eval.video", "eval.video_steps"),
-    *("run.seed", "run.dir", "run.device", "run.engine", "run.threads", "run.verbose"),
-    "run.checkpoint_every",
-)
+from ppo.records.run_folder import read_facts
+from ppo.records.sinks.results_csv import read_rows
 
 
 @dataclass
 class Run:
+    """A run's folder, as a report sees it."""
+
     path: Path
     config: Config
     score: float | None  # of the final test, if it got there
 
     def curve(self, x: str, y: str) -> list[tuple[float, float]]:
-        """The points in two columns of results.csv, which may be in the middle of a write."""
-        try:
-            text = (self.path / "results.csv").read_text("utf-8-sig", errors="replace")
-        except OSError:
-            return []
+        """Read the points in two columns of results.csv."""
         points = []
-        for row in csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1])):
-            with suppress(KeyError, TypeError, ValueError):  # nothing was measured there
+        for row in read_rows(self.path / "results.csv"):
+            with suppress(KeyError, ValueError):  # nothing was measured there
                 points.append((float(row[x]), float(row[y])))
         return points
 
 
 @dataclass
 class Group:
+    """Runs whose configs differ only in `Incidental` keys, such as the seed."""
+
     env: str
     label: str  # what sets it apart from the other groups of its env
     runs: list[Run]
@@ -54,14 +47,15 @@ class Group:
 
 
 def find_groups(folders: Sequence[str | Path]) -> list[Group]:
+    """Group all runs below `folders`, and sort the groups by env and label."""
     by_settings: dict[str, list[Run]] = {}
     for run in _read_runs(folders):
         by_settings.setdefault(json.dumps(_settings(run.config), sort_keys=True), []).append(run)
-    every = [json.loads(key) for key in by_settings]
+    all_settings = [json.loads(key) for key in by_settings]
     groups = []
-    for settings, runs in zip(every, by_settings.values(), strict=True):
-        rivals = [other for other in every if other.get("env.id") == settings.get("env.id")]
-        differing = [k for k, v in settings.items() if any(other.get(k) != v for other in rivals)]
+    for settings, runs in zip(all_settings, by_settings.values(), strict=True):
+        rivals = [other for other in all_settings if other.get("env.id") == settings.get("env.id")]
+        differing = [key for key in settings if any(r.get(key) != settings[key] for r in rivals)]
         label = " ".join(f"{key}={_short(settings[key])}" for key in differing)
         groups.append(Group(str(settings.get("env.id")), label, runs))
         if len({run.config.run.seed for run in runs}) < len(runs):
@@ -71,14 +65,15 @@ def find_groups(folders: Sequence[str | Path]) -> list[Group]:
 
 def _read_runs(folders: Sequence[str | Path]) -> list[Run]:
     found: dict[Path, Path] = {}
-    for folder in (Path(each).expanduser() for each in folders):
+    for folder in (Path(name).expanduser() for name in folders):
         if not folder.is_dir():
             raise ConfigError(f"there is no run folder {folder}")
         found |= {path.parent.resolve(): path.parent for path in sorted(folder.rglob("run.json"))}
     runs = []
     for path in found.values():
         try:
-            facts = json.loads((path / "run.json").read_bytes())
+            if not (facts := read_facts(path)):
+                raise ValueError("its run.json is damaged or unreadable")
             score = float(facts["final"]["mean_return"]) if facts["status"] == "finished" else None
             runs.append(Run(path, load_config(path / "config.yaml"), score))
         except (OSError, ValueError, LookupError, TypeError) as error:
@@ -89,7 +84,8 @@ def _read_runs(folders: Sequence[str | Path]) -> list[Run]:
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    return {k: v for k, v in dotted_items(config.model_dump(mode="json")) if k not in _INCIDENTAL}
+    """The values that the runs of a group have in common, by dotted key."""
+    return dict(dotted_items(config.model_dump(mode="json"), without=keys_with(Incidental)))
 
 
 def _short(value: Any) -> str:

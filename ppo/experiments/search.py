@@ -9,15 +9,18 @@ from filelock import FileLock, Timeout
 from optuna.trial import FrozenTrial, TrialState
 
 from ppo.config.loading import written_text
+from ppo.config.section import dotted_items
+from ppo.config.traits import MachineSpecific, keys_with
 from ppo.errors import ConfigError, PPOError, printable
 from ppo.experiments.side_by_side import Processes
 from ppo.experiments.sweep_file import Range, Sweep
-from ppo.experiments.trials import counted, open_study, owner, values_of, work
+from ppo.experiments.trials import counted_trials, open_study, owner, run_worker, values_of
 from ppo.records.atomic import write_atomically, writing
 from ppo.system.machine import usable_cpus
 
 
 def search(sweep: Sweep) -> None:
+    """Train the trials that the sweep has left, and write its best config."""
     with writing(sweep.folder):
         sweep.folder.mkdir(parents=True, exist_ok=True)
     try:
@@ -36,12 +39,17 @@ def search(sweep: Sweep) -> None:
 
 
 def _require_same_sweep(study: optuna.Study, sweep: Sweep) -> None:
-    """Scores compare only if they answer one question. Paths may differ between machines."""
-    local = {"python_path": True, "run": {"dir", "device", "threads"}, "env": {"workers", "tasks"}}
-    space = {k: v.model_dump() if isinstance(v, Range) else v for k, v in sweep.space.items()}
-    config = sweep.base.model_dump(mode="json", exclude=local, exclude_defaults=True)  # type: ignore[arg-type]
+    """Refuse to go on with another space or config, whose scores would not be comparable."""
+    space = {
+        key: dimension.model_dump() if isinstance(dimension, Range) else dimension
+        for key, dimension in sweep.space.items()
+    }
+    data = sweep.base.model_dump(mode="json", exclude_defaults=True)
+    config = dict(dotted_items(data, without=keys_with(MachineSpecific)))
     for name, value in json.loads(json.dumps({"space": space, "config": config})).items():
-        if study.user_attrs.get(name, value) != value:
+        stored = study.user_attrs.get(name, value)
+        # By dotted keys, since a study may hold its config in sections.
+        if dict(dotted_items(stored)) != dict(dotted_items(value)):
             raise ConfigError(
                 f"the sweep {sweep.name!r} was begun with another {name}. Change it back, or give "
                 "this sweep a name of its own"
@@ -50,7 +58,10 @@ def _require_same_sweep(study: optuna.Study, sweep: Sweep) -> None:
 
 
 def _repeat_cut_off_trials(study: optuna.Study, sweep: Sweep) -> None:
-    """We hold the lock, so a trial that still seems to run for us has been killed."""
+    """Queue again the trials that a kill has cut off.
+
+    The caller holds the lock, so a trial that still seems to run on this machine is dead.
+    """
     for trial in study.get_trials(states=[TrialState.RUNNING]):
         if sweep.settings.storage is None or trial.user_attrs.get("worker", [0])[0] == owner(sweep):
             study.tell(trial.number, state=TrialState.FAIL)
@@ -63,25 +74,25 @@ def _repeat_cut_off_trials(study: optuna.Study, sweep: Sweep) -> None:
 
 
 def _run_workers(study: optuna.Study, sweep: Sweep) -> None:
-    left = max(sweep.settings.trials - len(counted(study)), 0)
+    """Run workers until the budget is spent. One that dies fails its trial and is replaced."""
+    left = max(sweep.settings.trials - len(counted_trials(study)), 0)
     size = min(sweep.settings.workers or usable_cpus(), left)
     print(printable(f"{left} trials to go in {sweep.folder}, {size} at a time."), flush=True)
     with Processes(size) as processes:
         for _ in range(size):
-            processes.start(None, work, sweep)
+            processes.start(None, run_worker, sweep)
         while processes.running:
             _, process = processes.next_ended()
             if process.exitcode:
                 running = study.get_trials(states=[TrialState.RUNNING])
-                own = [
-                    t for t in running if t.user_attrs.get("worker") == [owner(sweep), process.pid]
-                ]
-                if not own:
+                worker = [owner(sweep), process.pid]
+                lost = [trial for trial in running if trial.user_attrs.get("worker") == worker]
+                if not lost:
                     raise PPOError(
                         f"A worker of the sweep ended with exit code {process.exitcode}."
                     )
-                _fail(study, own[0], f"its process ended with exit code {process.exitcode}")
-                processes.start(None, work, sweep)
+                _fail(study, lost[0], f"its process ended with exit code {process.exitcode}")
+                processes.start(None, run_worker, sweep)
 
 
 def _fail(study: optuna.Study, trial: FrozenTrial, cause: str) -> None:
@@ -91,13 +102,12 @@ def _fail(study: optuna.Study, trial: FrozenTrial, cause: str) -> None:
 
 
 def _write_best(study: optuna.Study, sweep: Sweep) -> None:
-    trials = counted(study)
+    trials = counted_trials(study)
     states = Counter(trial.state for trial in trials)
     if not states[TrialState.COMPLETE]:
         errors = [trial.user_attrs["error"] for trial in trials if "error" in trial.user_attrs]
-        raise PPOError(
-            f"No trial has finished. {f'The first failed with {errors[0]}' if errors else ''}"
-        )
+        cause = f"The first failed with {errors[0]}" if errors else ""
+        raise PPOError(f"No trial has finished. {cause}")
     best, path = study.best_trial, sweep.folder / "best.yaml"
     note = (
         f"# Trial {best.number} of a sweep. Its score, {best.value:.6g}, is the luckiest of many.\n"
@@ -109,8 +119,8 @@ def _write_best(study: optuna.Study, sweep: Sweep) -> None:
         "finished": TrialState.COMPLETE,
         "pruned": TrialState.PRUNED,
         "failed": TrialState.FAIL,
+        "running elsewhere": TrialState.RUNNING,
     }
-    names["running elsewhere"] = TrialState.RUNNING
     tally = ", ".join(f"{states[state]} {name}" for name, state in names.items() if states[state])
     lines = [f"\nTrials: {tally}. The best is trial {best.number}, with return {best.value:.6g}."]
     lines.append(f"Test it on fresh seeds: python -m ppo.train {path} --seeds 0-4")

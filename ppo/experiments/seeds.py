@@ -18,11 +18,11 @@ from ppo.records.run_folder import make_folder, read_facts
 from ppo.system.machine import usable_cpus
 
 _LOG = "train.log"
-_SITTING = "-" * 80  # begins each start's part of the log
+_SEPARATOR = "-" * 80  # begins each start's part of the log
 
 
 def plan_seeds(config: Config, seeds: Sequence[int]) -> Path:
-    """A folder with a config for each seed. From there on, to train them is to resume them."""
+    """Make a folder that holds a config for each seed, which `train_seeds` resumes."""
     with config.origin.locating():
         folder = make_folder(config)
     for seed in seeds:
@@ -35,15 +35,15 @@ def plan_seeds(config: Config, seeds: Sequence[int]) -> Path:
 
 
 def seed_runs(folder: Path) -> list[Path]:
-    """Empty, unless this is a folder of seeds."""
+    """List the runs in a folder of seeds, by seed. Any other folder has none."""
     if (folder / "config.yaml").exists():
         return []
-    return sorted(
-        (p.parent for p in folder.glob("seed-*/config.yaml")), key=lambda p: (len(p.name), p)
-    )
+    runs = [file.parent for file in folder.glob("seed-*/config.yaml")]
+    return sorted(runs, key=lambda run: (len(run.name), run))
 
 
 def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> None:
+    """Train the unfinished seeds, or with overrides all, `jobs` at a time; then print a table."""
     runs = seed_runs(folder)
     waiting = [run for run in runs if overrides or read_facts(run).get("status") != "finished"]
     size = min(jobs or usable_cpus(), len(waiting))
@@ -56,14 +56,14 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
                     processes.start(waiting[0], _train_one, waiting.pop(0), overrides)
                 run, process = processes.next_ended()
                 if process.exitcode == 2:  # bad input, which the other seeds would meet too
-                    raise ConfigError(_log(run, "error: ") or f"see {run / _LOG}")
+                    raise ConfigError(_first_message(run, "error: ") or f"see {run / _LOG}")
                 if process.exitcode:
                     failed.append(run.name)
-                outcome = f"failed, see {run / _LOG}"
-                if not process.exitcode:
+                    outcome = f"failed, see {run / _LOG}"
+                else:
                     outcome = f"return {read_facts(run)['final']['mean_return']:.6g}"
                 print(printable(f"{run.name}: {outcome}"), flush=True)
-                if warning := _log(run, "warning: "):
+                if warning := _first_message(run, "warning: "):
                     print(f"  warning: {warning}", file=sys.stderr)
         if len(failed) < len(runs):
             print(f"\n{as_markdown(find_groups([folder]))}", end="")
@@ -75,10 +75,11 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
 
 
 def _train_one(run: Path, overrides: Sequence[str]) -> int:
+    """Train one seed in this process, with all output sent to its log."""
     with open(run / _LOG, "ab") as log:
         for descriptor in 1, 2:
             os.dup2(log.fileno(), descriptor)
-    print(_SITTING, flush=True)
+    print(_SEPARATOR, flush=True)
 
     def train() -> None:
         from ppo.trainer import PPO
@@ -88,7 +89,7 @@ def _train_one(run: Path, overrides: Sequence[str]) -> int:
     return run_command(train)
 
 
-def _log(run: Path, prefix: str) -> str | None:
-    """The first message of a kind in that run's latest output."""
-    lines = (run / _LOG).read_text("utf-8", errors="replace").rpartition(_SITTING)[2].splitlines()
+def _first_message(run: Path, prefix: str) -> str | None:
+    """Find the first line with `prefix` in the log of the run's latest start."""
+    lines = (run / _LOG).read_text("utf-8", errors="replace").rpartition(_SEPARATOR)[2].splitlines()
     return next((line.removeprefix(prefix) for line in lines if line.startswith(prefix)), None)

@@ -13,7 +13,10 @@ from ppo.system.machine import SHARE_VARIABLE, exit_with_parent
 
 
 class Processes:
-    """Each of up to `size` takes its share of the CPUs. On leaving, all are stopped and awaited."""
+    """Runs up to `size` child processes, each with its share of the CPUs.
+
+    Leaving the `with` block stops them all and waits for them.
+    """
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -33,7 +36,7 @@ class Processes:
                 process.kill()
 
     def start(self, label: Any, function: Callable[..., int], *arguments: Any) -> None:
-        """`function` returns the exit status."""
+        """Call `function` in a new process, whose exit status is what it returns."""
         process = multiprocessing.get_context("spawn").Process(
             target=_run, args=(self.size, function, arguments)
         )
@@ -41,9 +44,9 @@ class Processes:
         self.running[process] = label
 
     def next_ended(self) -> tuple[Any, BaseProcess]:
-        """Wait for one to end, and return it with its label."""
+        """Wait for a process to end, and return it with its label."""
         ended = wait([process.sentinel for process in self.running])
-        process = next(each for each in self.running if each.sentinel in ended)
+        process = next(child for child in self.running if child.sentinel in ended)
         process.join()
         return self.running.pop(process), process
 

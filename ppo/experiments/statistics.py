@@ -22,7 +22,10 @@ def interquartile_mean(values: NDArray[Any]) -> Any:
 def bootstrap_interval(
     values: ArrayLike, statistic: Callable[[NDArray[Any]], Any] = mean, resamples: int = _RESAMPLES
 ) -> NDArray[Any]:
-    """[low, high]: 95%, by percentiles, over the last axis. The same values give the same one."""
+    """Compute the 95% percentile bootstrap interval over the last axis, as [low, high].
+
+    The same values give the same interval, in whatever order.
+    """
     ordered = np.sort(np.asarray(values, float))
     count = ordered.shape[-1]
     draws = np.random.default_rng(0).integers(count, size=(resamples, count))

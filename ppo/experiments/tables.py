@@ -3,10 +3,15 @@
 import csv
 import io
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
 from ppo.errors import printable
 from ppo.experiments.groups import Group
@@ -15,7 +20,10 @@ from ppo.records.sinks.results_csv import spreadsheet_text
 
 
 def summarize(group: Group) -> dict[str, Any]:
-    """Unfinished runs are counted, and play no part in the figures. None is not known."""
+    """Compute a group's row of the table, with None for a figure that is not known.
+
+    Unfinished runs are counted, and play no part in the figures.
+    """
     scores = np.array(group.scores)
     row: dict[str, Any] = {"env": group.env, "config": group.label, "runs": len(scores)}
     row["unfinished"] = len(group.runs) - len(scores)
@@ -30,6 +38,7 @@ def summarize(group: Group) -> dict[str, Any]:
 
 
 def as_csv(groups: Sequence[Group]) -> str:
+    """Write a row for each group, with every figure in full."""
     rows, text = [summarize(group) for group in groups], io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]))
     writer.writeheader()
@@ -39,6 +48,7 @@ def as_csv(groups: Sequence[Group]) -> str:
 
 
 def as_markdown(groups: Sequence[Group]) -> str:
+    """Write a row for each group, with rounded figures and without empty columns."""
     rows = [summarize(group) for group in groups]
     columns = {
         "env": [_literal(row["env"]) for row in rows],
@@ -49,15 +59,16 @@ def as_markdown(groups: Sequence[Group]) -> str:
         "IQM [95%]": [_estimate(row, "iqm") for row in rows],
         "normalised": [_number(row["normalized_score"]) for row in rows],
     }
-    shown = [[name, "", *cells] for name, cells in columns.items() if any(cells)]
-    widths = [max(map(len, column)) for column in shown]
-    lines = [
-        " | ".join(
-            cell.ljust(width, "- "[line != 1]) for cell, width in zip(cells, widths, strict=True)
-        )
-        for line, cells in enumerate(zip(*shown, strict=True))
-    ]
-    return "".join(f"| {line} |\n" for line in lines)
+    shown = {name: cells for name, cells in columns.items() if any(cells)}
+    table = Table(box=box.MARKDOWN)
+    for name in shown:
+        table.add_column(Text(name))
+    for cells in zip(*shown.values(), strict=True):
+        table.add_row(*map(Text, cells))
+    text = io.StringIO()
+    # No width limit, since a row of a Markdown table must stay on one line.
+    Console(file=text, width=sys.maxsize, color_system=None, force_jupyter=False).print(table)
+    return f"{text.getvalue().strip()}\n"
 
 
 def _estimate(row: dict[str, Any], name: str) -> str:
@@ -66,11 +77,13 @@ def _estimate(row: dict[str, Any], name: str) -> str:
 
 
 def _number(value: float | None) -> str:
-    return "" if value is None else f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    if value is None:
+        return ""
+    return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _literal(text: str) -> str:
-    """With Markdown's marks escaped, but for those that mean nothing where they stand."""
+    """Escape Markdown's marks, except for those that mean nothing where they stand."""
     return re.sub(
         r"[\\|*`<>~&$]|\](?=[(\[])|\b_|_\b", r"\\\g<0>", printable(text).replace("\n", " ")
     )

@@ -19,6 +19,7 @@ _TRIALS_BEFORE_PRUNING = 5
 
 
 def open_study(sweep: Sweep) -> optuna.Study:
+    """Open the sweep's study in its database, or create it there."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     settings, base = sweep.settings, sweep.base
     url = settings.storage or f"sqlite:///{sweep.folder.resolve() / 'sweep.db'}"
@@ -45,10 +46,11 @@ def open_study(sweep: Sweep) -> optuna.Study:
 
 
 def owner(sweep: Sweep) -> str:
+    """The name under which this machine's workers claim their trials."""
     return f"{socket.gethostname()}:{sweep.folder.resolve()}"
 
 
-def counted(study: optuna.Study) -> list[FrozenTrial]:
+def counted_trials(study: optuna.Study) -> list[FrozenTrial]:
     """The trials that use up the budget. One that was cut off from outside does not."""
     return [
         trial
@@ -59,31 +61,33 @@ def counted(study: optuna.Study) -> list[FrozenTrial]:
 
 
 def values_of(sweep: Sweep, trial: FrozenTrial) -> dict[str, Any]:
+    """The config values that a trial has tried, by dotted key."""
     return {
         key: value if isinstance(sweep.space[key], Range) else json.loads(value)
         for key, value in trial.params.items()
     }
 
 
-def work(sweep: Sweep) -> int:
+def run_worker(sweep: Sweep) -> int:
     """Train trials until the budget is spent. Returns the exit status."""
 
     def train_trials() -> None:
         study = open_study(sweep)
-        while len(counted(study)) < sweep.settings.trials:
+        while len(counted_trials(study)) < sweep.settings.trials:
             study.optimize(lambda trial: _train(sweep, trial), n_trials=1, catch=_Failed)
 
     return run_command(train_trials, quiet_interrupt=True)
 
 
 class _Failed(Exception):
-    pass
+    """Ends a trial as failed, while the worker goes on."""
 
 
 def _train(sweep: Sweep, trial: optuna.Trial) -> float:
+    """Choose a trial's values, train with them, and print and return the score."""
     study = trial.study
     trial.set_user_attr("worker", [owner(sweep), os.getpid()])
-    if sum(other.number < trial.number for other in counted(study)) >= sweep.settings.trials:
+    if sum(other.number < trial.number for other in counted_trials(study)) >= sweep.settings.trials:
         raise _Failed  # another worker has taken the last place
     with warnings.catch_warnings(action="ignore"):  # about experimental options
         # Seeded by trial, or a resumed sweep would draw its first values again.
@@ -91,7 +95,8 @@ def _train(sweep: Sweep, trial: optuna.Trial) -> float:
         study.sampler = optuna.samplers.TPESampler(seed=seed, constant_liar=True)
     values = {key: _suggest(trial, key, dimension) for key, dimension in sweep.space.items()}
     described = " ".join(
-        f"{k}={f'{v:.4g}' if isinstance(v, float) else v}" for k, v in values.items()
+        f"{key}={value:.4g}" if isinstance(value, float) else f"{key}={value}"
+        for key, value in values.items()
     )
     try:
         score, pruned = _score(sweep, trial, values)
@@ -110,14 +115,15 @@ def _train(sweep: Sweep, trial: optuna.Trial) -> float:
 
 
 def _score(sweep: Sweep, trial: optuna.Trial, values: dict[str, Any]) -> tuple[float, bool]:
+    """Train one run, and return its final test return and whether it was pruned."""
     from ppo.trainer import PPO
 
-    own = {
+    run_keys = {
         "run.seed": sweep.base.run.seed + _FIRST_SEED + trial.number,
         "run.dir": str(sweep.folder / f"trial-{trial.number}"),
         "run.verbose": False,
     }
-    agent = PPO(sweep.config_with(own | values))
+    agent = PPO(sweep.config_with(run_keys | values))
     subclass_hook = agent.on_iteration_end
 
     def on_iteration_end(metrics: dict[str, float]) -> None:
@@ -136,7 +142,8 @@ def _score(sweep: Sweep, trial: optuna.Trial, values: dict[str, Any]) -> tuple[f
 
 def _suggest(trial: optuna.Trial, key: str, dimension: Range | list[Any]) -> Any:
     if isinstance(dimension, list):  # as JSON, since Optuna stores no lists or mappings
-        return json.loads(trial.suggest_categorical(key, [json.dumps(each) for each in dimension]))
+        choices = [json.dumps(choice) for choice in dimension]
+        return json.loads(trial.suggest_categorical(key, choices))
     low, high, log, step = dimension.low, dimension.high, dimension.log, dimension.step
     if dimension.type == "int":
         return trial.suggest_int(key, int(low), int(high), step=int(step or 1), log=log)

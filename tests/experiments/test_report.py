@@ -9,6 +9,7 @@ from PIL import Image
 from ppo.__main__ import main
 from ppo.experiments.groups import find_groups
 from ppo.experiments.statistics import bootstrap_interval
+from ppo.records.sinks.results_csv import read_rows
 from tests.harness import TINY, checkpoint, needs, read_json, same_weights, trained
 from tests.toy_envs import Counter
 
@@ -50,6 +51,21 @@ def test_the_table(runs, capsys):
     assert out == Path("t.md").read_text()
     assert r"=x\|\<b\>\$" in out
     assert "| 16 [" in out
+    header, rule, *rows = out.splitlines()
+    assert (header.split()[:4], set(rule), len(rows)) == (["|", "env", "|", "config"], {*"|-"}, 3)
+
+
+def test_a_long_label_stays_whole_and_on_one_line(capsys):
+    env = "[bold] :smile: " + "word " * 100 + "end"
+    fake_run("a", 0, 1, env=env)
+    assert main(["report", "runs"]) == 0
+    assert capsys.readouterr().out.splitlines()[2].startswith(f"| {env} | 1 ")
+
+
+def test_only_whole_rows_of_results_are_read():
+    Path("results.csv").write_bytes(b"\xef\xbb\xbfa,b\r\n1,2\r\n3\r\n4,5,6\r\n7,8")
+    assert read_rows(Path("results.csv")) == [{"a": "1", "b": "2"}, {"a": "3", "b": ""}]
+    assert read_rows(Path("gone.csv")) == []
 
 
 def test_the_interval_is_the_textbook_one_for_many_normal_scores():

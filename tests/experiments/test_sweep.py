@@ -28,7 +28,7 @@ class Paid(Hanging):
 
 
 def write_sweep(space, extra=""):
-    overrides = dict(each.split("=") for each in TINY) | {
+    overrides = dict(override.split("=") for override in TINY) | {
         "env.id": f"{__name__}:Paid",
         "eval.every": 32,
     }
@@ -43,11 +43,11 @@ def study(url="sqlite:///runs/s/sweep.db"):
 def enqueue(*pays):
     """The order of the first trials, which a sampler would otherwise choose."""
     Path("runs/s").mkdir(parents=True)
-    own = optuna.create_study(
+    created = optuna.create_study(
         study_name="s", storage="sqlite:///runs/s/sweep.db", direction="maximize"
     )
     for pay in pays:
-        own.enqueue_trial({"env.kwargs.Pay": pay})
+        created.enqueue_trial({"env.kwargs.Pay": pay})
 
 
 def test_bad_trials_are_pruned_failures_stay_alone_and_the_best_config_trains(capfd):
@@ -67,19 +67,34 @@ def test_bad_trials_are_pruned_failures_stay_alone_and_the_best_config_trains(ca
 
 
 def test_two_workers_share_a_database_by_its_url_and_keep_to_the_budget():
-    write_sweep(
-        "ppo.gamma: {low: 0, high: 1}\n  network.policy: [[4], [4, 4]]\n"
-        "  ppo.epochs: {low: 1, high: 3}"
-    )
-    assert (
-        main(
-            ["sweep", "s.yaml", "--storage", "sqlite:///own.db", "--trials", "6", "--workers", "2"]
-        )
-        == 0
-    )
-    trials = [each for each in study("sqlite:///own.db").trials if each.params]
-    assert len(trials) == len({each.params["ppo.gamma"] for each in trials}) == 6
+    space = [
+        "ppo.gamma: {low: 0, high: 1}",
+        "network.policy: [[4], [4, 4]]",
+        "ppo.epochs: {low: 1, high: 3}",
+    ]
+    write_sweep("\n ".join(space))
+    url = "sqlite:///shared.db"
+    assert main(["sweep", "s.yaml", "--storage", url, "--trials", "6", "--workers", "2"]) == 0
+    trials = [trial for trial in study(url).trials if trial.params]
+    assert len(trials) == len({trial.params["ppo.gamma"] for trial in trials}) == 6
     assert load_config("runs/s/best.yaml").network.policy in ([4], [4, 4])
+
+
+def test_a_stored_sweep_goes_on_with_other_hardware_but_not_with_other_settings(capsys):
+    """The study holds the config in sections, and has no trial left to train."""
+    enqueue()
+    stored = study()
+    stored.set_user_attr("config", {"env": {"id": "CartPole-v1"}, "ppo": {"epochs": 3}, "run": {}})
+    stored.tell(stored.ask({"ppo.gamma": optuna.distributions.FloatDistribution(0, 1)}), 1.0)
+    text = "trials: 1\nspace: {ppo.gamma: {low: 0, high: 1}}\noverrides: {env.id: CartPole-v1, %s}"
+    for changes, status in [
+        ("ppo.epochs: 4", 2),
+        ("ppo.epochs: 3, env.workers: 5, env.tasks.embeddings: e.npy", 0),
+        ("ppo.epochs: 3, run.threads: 2", 0),
+    ]:
+        Path("s.yaml").write_text(text % changes)
+        assert main(["sweep", "s.yaml"]) == status
+    assert "begun with another config" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
@@ -100,7 +115,7 @@ def test_a_killed_sweep_goes_on_and_repeats_the_trial_that_was_cut_off(capfd):
     for name in "slow", "hang":
         Path(name).unlink()
     assert main(["sweep", "s.yaml"]) == 0
-    assert [each.value for each in study().trials] == [3, None, 21]
+    assert [trial.value for trial in study().trials] == [3, None, 21]
 
 
 @pytest.mark.parametrize(

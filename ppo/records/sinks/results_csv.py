@@ -1,4 +1,4 @@
-"""results.csv: a row per iteration."""
+"""Writing and reading results.csv, which has a row per iteration."""
 
 import csv
 import io
@@ -12,8 +12,9 @@ _SCORES = ("return", "length", "success", "normalized_score")
 
 
 class ResultsFile:
-    """A metric's column is its TensorBoard tag with _ for /. A new metric adds a column.
+    """Writes each iteration's metrics as a row of a CSV file.
 
+    A metric's column is its TensorBoard tag with _ for /. A new metric adds a column.
     Of a file that is there already, the rows of the first `iterations` are kept, counting from 0.
     """
 
@@ -38,14 +39,10 @@ class ResultsFile:
             sync(self.path)
 
     def _read(self) -> list[dict[str, str]]:
-        """The whole rows: a crash may have cut the last one short."""
-        text = self.path.read_bytes().decode("utf-8-sig", errors="replace")
-        reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1], newline=""))
-        rows = [
-            row for row in reader if (row.get("iteration") or "").isdecimal() and None not in row
-        ]
-        self._columns = list(dict.fromkeys([*self._columns, *(reader.fieldnames or [])]))
-        return rows
+        """Return the rows of iterations, and take on the file's columns."""
+        columns, rows = _read_table(self.path)
+        self._columns = list(dict.fromkeys([*self._columns, *columns]))
+        return [row for row in rows if row.get("iteration", "").isdecimal()]
 
     def _rewrite(self, rows: list[dict[str, str]]) -> None:
         text = io.StringIO()
@@ -55,7 +52,23 @@ class ResultsFile:
         write_atomically(self.path, text.getvalue().encode())
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    """Read the whole rows of a results.csv, by column. A file that cannot be read has none."""
+    try:
+        return _read_table(path)[1]
+    except OSError:
+        return []
+
+
+def _read_table(path: Path) -> tuple[list[str], list[dict[str, str]]]:
+    text = path.read_text("utf-8-sig", errors="replace")
+    # A crash, or a write that is under way, may have cut the last line short.
+    reader = csv.DictReader(io.StringIO(text[: text.rfind("\n") + 1]), restval="")
+    rows = [row for row in reader if None not in row]  # None holds the cells that have no column
+    return list(reader.fieldnames or []), rows
+
+
 def spreadsheet_text(text: str) -> str:
-    """A leading quote keeps a spreadsheet from running it as a formula."""
+    """Make text safe for a cell: a leading quote keeps it from being run as a formula."""
     name = printable(text).replace("\n", " ")
     return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
