@@ -1,4 +1,4 @@
-"""The interface to a set of envs."""
+"""The interface between the trainer and a set of envs: `Backend`, and the `Step` it returns."""
 
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -27,22 +27,31 @@ def watched_keys(config: Config) -> list[str]:
 
 @dataclass(slots=True)
 class Step:
-    """One step of every env. Arrays are [env, ...] and are never changed afterwards.
+    """The result of stepping every env once. Arrays are [env, ...], and never change afterwards.
 
     An env whose episode ends is usually reset within the same step: `next_observations`
     then holds its last observation, and `observations` the next one's first, with `started` set.
     If it ends without `started`, the env is idle: its next step is a reset, not a transition.
     """
 
-    next_observations: Array  # what the action led to
+    # What the action led to. After a truncation, the value is bootstrapped from it.
+    next_observations: Array
+    # The rewards as the env gave them, as floats.
     rewards: Array
+    # Bools: the task itself ended, so no more reward can follow.
     terminated: Array
+    # Bools: the episode was cut off, as by a time limit.
     truncated: Array
-    observations: Array  # what to act on next
+    # What to act on next. It differs from `next_observations` only where an env was reset.
+    observations: Array
+    # Bools: `observations` holds the first observation of a new episode.
     started: Array
-    info: dict[str, Array]  # the watched keys; NaN where an env did not report one
-    # Envs that failed and were replaced. They show as truncated, but made no transition.
+    # Floats for each of `watched_keys` that an env reported; NaN for the envs that did not.
+    info: dict[str, Array]
+    # Bools: the env failed and was replaced. It shows as truncated, but made no transition.
+    # None if no env failed.
     crashed: Array | None = None
+    # Bools: terminated or truncated.
     ended: Array = field(init=False)
 
     def __post_init__(self) -> None:
@@ -50,9 +59,11 @@ class Step:
 
     @property
     def success(self) -> Array | None:
+        """Each env's success flag, as a float; None if no env reported one."""
         return next((self.info[key] for key in SUCCESS_KEYS if key in self.info), None)
 
     def on_host(self) -> "Step":
+        """The same step as NumPy arrays."""
         if isinstance(self.rewards, np.ndarray):
             return self
         names = (
@@ -68,26 +79,54 @@ class Step:
 
 
 class NotRestorable(Exception):
-    """The episodes under way cannot be brought back. The message says why."""
+    """Raised when the episodes under way cannot be saved or restored. The message says why."""
 
 
 class Backend(ABC):
-    """Observations and actions are packed, as a `Layout` does it."""
+    """A set of envs that are stepped together.
 
+    Observations and actions are batches, packed by a `Layout`: one array of [env, ...], or an
+    ArrayDict of such arrays for a Dict or Tuple space.
+
+    A subclass sets `name` and `env_name`, and implements `reset`, `step`, `restart` and `close`.
+    With `state_dict` and `load_state_dict` as well, a resumed run continues its episodes.
+    """
+
+    # Its name in `env.backend`, or "vector" for the user's own vector env.
     name: str
+    # Why it was chosen, for the run's header and run.json.
     reason = "set by env.backend"
+    # The env's id, or the name of its class.
     env_name: str
+    # How many envs it steps.
+    num_envs: int
+    # The spaces of one env.
+    observation_space: Space
+    action_space: Space
+    # The parts of those spaces, which pack and unpack batches.
+    observation_layout: Layout
+    action_layout: Layout
+    # The number of steps after which the env truncates an episode, if that is known.
     time_limit: int | None = None
-    idles = False  # see Step
-    parallel = False  # whether a step keeps several CPUs busy
-    device: Any = None  # where its tensors are, if it takes and returns tensors
-    # [env, entry]: the legal actions for the latest observations. The next call overwrites them.
+    # Whether an env spends the step after its episode's end on the reset; see Step.
+    idles = False
+    # Whether a step keeps several CPUs busy, so that acting should keep to one thread.
+    parallel = False
+    # The torch device, if it takes and returns tensors; None for NumPy arrays.
+    device: Any = None
+    # The Gymnasium objects that it steps in this process, if any: a list of envs or a VectorEnv.
+    envs: Any = None
+    # Where the env keeps its action masks, which is known after the first reset.
+    mask_reader: MaskReader
+    # Bools of [env, entry]: the legal actions for the latest observations, or None without masks.
+    # The next call may overwrite them.
     masks: Array | None = None
+    # How many failures have been mended so far, out of `env.max_restarts`.
+    restarts: int
 
     def __init__(
         self, num_envs: int, observation_space: Space, action_space: Space, config: Config
     ) -> None:
-        """The spaces are those of one env."""
         self.num_envs = num_envs
         self.observation_space, self.action_space = portable(observation_space), action_space
         self.observation_layout = Layout(self.observation_space)
@@ -100,24 +139,32 @@ class Backend(ABC):
 
     @abstractmethod
     def reset(self, seed: int) -> Array:
-        """Start a new episode everywhere. Envs with a generator each are seeded `seed + i`."""
+        """Start a new episode in every env, and return the first observations.
+
+        Where each env has its own random generator, env i is seeded with `seed + i`.
+        """
 
     @abstractmethod
-    def step(self, actions: Array) -> Step: ...
+    def step(self, actions: Array) -> Step:
+        """Play one action in every env."""
 
     @abstractmethod
     def restart(self, envs: Array) -> Array:
         """Start new episodes where `envs` is True, and return their first observations."""
 
     @abstractmethod
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the envs. It may be called more than once."""
 
     def state_dict(self) -> dict[str, Any]:
-        """What `load_state_dict` needs to bring new envs to the middle of these episodes."""
+        """The data from which `load_state_dict` brings new envs to this point of their episodes."""
         return {}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array | None:
-        """The restored observations, if the envs can tell them. Or NotRestorable."""
+        """Bring the envs back to a saved point of their episodes, or raise NotRestorable.
+
+        Returns the observations at that point, or None if the envs cannot tell them.
+        """
         raise NotRestorable(f"the {self.name} backend cannot save {self.env_name} in mid-episode")
 
     def spend_restart(self, error: EnvError) -> None:
@@ -130,12 +177,12 @@ class Backend(ABC):
         self._failures.append(error)
 
     def take_failures(self) -> list[EnvError]:
-        """Those mended since the last call."""
+        """Return the failures that were mended since the last call."""
         failures, self._failures = self._failures, []
         return failures
 
     def _batch(self, observations: Any, count: int) -> Array:
-        """`count` observations as checked, packed arrays."""
+        """Pack `count` observations into a batch, or raise if they do not fit the space."""
         space = self.observation_space
         if isinstance(space, Box):
             if isinstance(observations, list) and not is_tensor(observations[0]):
@@ -163,10 +210,12 @@ class Backend(ABC):
         return batch
 
     def _first_misfit(self, observations: Any) -> ValueError | str | None:
-        """In the terms of one observation, which is what the env's author wrote."""
-        for each in observations if isinstance(observations, list | np.ndarray) else []:
+        """What is wrong with the first bad observation. An env's author thinks of single ones."""
+        if not isinstance(observations, list | np.ndarray):
+            return None
+        for observation in observations:
             try:
-                if not self.observation_layout.batch(each, "an observation")[1]:
+                if not self.observation_layout.batch(observation, "an observation")[1]:
                     return f"an observation has an axis more than {self.observation_space}"
             except ValueError as error:
                 return error
@@ -180,7 +229,7 @@ class Backend(ABC):
         truncated: Array,
         info: Any,
     ) -> Step:
-        """The Step in which each env that has ended starts its next episode."""
+        """Build the Step, and start the next episode in each env whose episode has ended."""
         step = Step(
             next_observations, rewards, terminated, truncated, next_observations, None, info
         )
@@ -196,12 +245,15 @@ class Backend(ABC):
 
 
 def _by_part(observations: list[Any], parts: int) -> Any:
-    """A list of tuples as a tuple of lists, so that it cannot be mistaken for one observation."""
-    for each in observations:
-        if not hasattr(each, "__len__") or len(each) != parts:
-            raise ValueError(f"an observation should have {parts} parts, but is {each!r:.80}")
+    """Turn a list of tuples into a tuple of lists, which cannot be taken for one observation."""
+    for observation in observations:
+        if not hasattr(observation, "__len__") or len(observation) != parts:
+            raise ValueError(
+                f"an observation should have {parts} parts, but is {observation!r:.80}"
+            )
     return tuple(map(list, zip(*observations, strict=True)))
 
 
 def not_a_number(key: str, value: Any) -> PPOError:
+    """The error for a watched `info` value that cannot be logged."""
     return PPOError(f"info[{key!r}] is logged, so it must be one number, not {value!r:.80}")

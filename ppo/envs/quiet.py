@@ -1,14 +1,15 @@
 """Silencing an env that prints, from Python or from C."""
 
 import ctypes
-import inspect
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from ppo.envs.backend import Backend
+from ppo.arrays import Array
+from ppo.envs.backend import Step
+from ppo.envs.backend_wrapper import BackendWrapper
 
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
@@ -48,12 +49,29 @@ def silence() -> Iterator[None]:
         yield
 
 
-class QuietBackend:
-    """Another backend, with nothing that its envs print getting through."""
+class QuietBackend(BackendWrapper):
+    """Discards what the envs of another backend print."""
 
-    def __init__(self, inner: Backend) -> None:
-        self._inner = inner
+    def reset(self, seed: int) -> Array:
+        with silence():
+            return super().reset(seed)
 
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._inner, name)
-        return silence()(found) if inspect.ismethod(found) else found
+    def step(self, actions: Array) -> Step:
+        with silence():
+            return super().step(actions)
+
+    def restart(self, envs: Array) -> Array:
+        with silence():
+            return super().restart(envs)
+
+    def close(self) -> None:
+        with silence():
+            super().close()
+
+    def state_dict(self) -> dict[str, Any]:
+        with silence():
+            return super().state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array | None:
+        with silence():
+            return super().load_state_dict(state)

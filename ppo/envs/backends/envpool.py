@@ -2,6 +2,7 @@
 
 import importlib
 import warnings
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Backend, Step, watched_keys
 from ppo.envs.backends.vector import read_infos
 from ppo.envs.making.atari import FRAME_SKIP, NOOP_MAX, is_atari
+from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env, env_arguments
 from ppo.errors import ConfigError
 from ppo.system.extras import require
@@ -20,7 +22,14 @@ from ppo.system.machine import worker_count
 _NO_LIMIT = 2**31 - 1
 
 
-class PoolBackend(Backend):
+def open_envpool(builder: EnvBuilder, count: int) -> Backend:
+    """Open envpool's version of a registered env."""
+    assert builder.spec is not None, "the table refuses an unregistered env"
+    with closing(builder()) as model:
+        return EnvpoolBackend(builder.spec, model, builder.config, count)
+
+
+class EnvpoolBackend(Backend):
     """Takes its spaces from `model`, the Gymnasium env on which the policy will be scored."""
 
     name = "envpool"

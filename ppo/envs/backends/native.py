@@ -12,7 +12,9 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.backends.vector import VectorBackend
 from ppo.envs.making.atari import FRAME_SKIP, NOOP_MAX, SCREEN_SIZE, is_atari
+from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import construct, env_arguments
+from ppo.errors import ConfigError
 from ppo.system.machine import worker_count
 
 _CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleVectorEnv"
@@ -20,29 +22,27 @@ _CARTPOLE_KEYS = {"max_episode_steps", "sutton_barto_reward"}
 _ATARI_KEYS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 
 
-def native_obstacle(spec: EnvSpec | None, config: Config, *, trusted_only: bool) -> str | None:
-    """Why the native backend cannot be used; None if it can.
-
-    With `trusted_only`, it must also be one that our tests hold to its plain env.
-    """
-    if spec is None or spec.vector_entry_point is None:
-        return "the env has no vector implementation"
-    if config.env.wrappers or config.env.action_repeat > 1 or config.env.tasks.embeddings:
-        return "a vector implementation takes no env.wrappers or env.action_repeat, nor env.tasks"
-    if config.env.max_restarts:
-        return "a vector implementation cannot replace one env, as env.max_restarts asks"
-    if is_atari(spec) and not config.env.atari:
-        return "ALE's vector env always preprocesses, so it needs env.atari=true"
-    known = _ATARI_KEYS if is_atari(spec) else None
-    known = _CARTPOLE_KEYS if spec.vector_entry_point == _CARTPOLE else known
-    if known is None:
-        return "its vector implementation is not known to be the same env" if trusted_only else None
-    if extra := config.env.kwargs.keys() - known:
-        return f"its vector implementation does not take env.kwargs.{min(extra)}"
-    return None
+def matches_plain_env(builder: EnvBuilder) -> bool:
+    """Whether the vector implementation is known to play the same episodes as the plain env."""
+    known = _known_arguments(builder.spec)
+    return known is not None and builder.config.env.kwargs.keys() <= known
 
 
-def open_native(spec: EnvSpec, config: Config, count: int) -> VectorBackend:
+def _known_arguments(spec: EnvSpec | None) -> set[str] | None:
+    """The `env.kwargs` of an implementation that our tests compare with its plain env."""
+    if spec is not None and spec.vector_entry_point == _CARTPOLE:
+        return _CARTPOLE_KEYS
+    return _ATARI_KEYS if is_atari(spec) else None
+
+
+def open_native(builder: EnvBuilder, count: int) -> VectorBackend:
+    """Open the vector implementation that the env is registered with."""
+    spec, config = builder.spec, builder.config
+    assert spec is not None, "the table refuses an env without one"
+    known = _known_arguments(spec)
+    if known is not None and (extra := config.env.kwargs.keys() - known):
+        problem = f"its vector implementation does not take env.kwargs.{min(extra)}"
+        raise ConfigError(f"cannot be native: {problem}", "env.backend")
     kwargs = env_arguments(spec, config)
     kind = _CartPole if spec.vector_entry_point == _CARTPOLE else VectorBackend
     if is_atari(spec):

@@ -1,10 +1,11 @@
 """Envs stepped one after another in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from ppo.arrays import Array, copy, snapshot
@@ -12,6 +13,8 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Backend, NotRestorable, Step, not_a_number, watched_keys
 from ppo.envs.backends.conventions import check_count, explain, unpack_step
 from ppo.envs.backends.replay import ReplayLog
+from ppo.envs.backends.vector import VectorBackend
+from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
 from ppo.errors import ConfigError, EnvError, PPOError
 from ppo.spaces.kinds import portable
@@ -19,6 +22,24 @@ from ppo.spaces.mask_format import MASK_KEY
 
 NO_ENV = -1
 _FAILURES = (Exception, SystemExit)
+
+
+def open_sync(builder: EnvBuilder, count: int) -> Backend:
+    """Build `count` envs in this process. If the first is a vector env, it alone is used."""
+    with ExitStack() as on_failure:
+        built: list[Any] = []
+        for index in range(count):
+            built.append(builder(index))
+            on_failure.callback(built[-1].close)
+            if isinstance(built[0], VectorEnv):
+                break
+        envs: Backend
+        if isinstance(built[0], VectorEnv):
+            envs = VectorBackend(built[0], builder.config, owned=True)
+        else:
+            envs = SyncBackend(built, builder, builder.config)
+        on_failure.pop_all()
+    return envs
 
 
 class SyncBackend(Backend):
@@ -29,6 +50,7 @@ class SyncBackend(Backend):
     """
 
     name = "sync"
+    envs: list[Env]
 
     def __init__(
         self, envs: Sequence[Env], build: Callable[[int], Env], config: Config, first_index: int = 0

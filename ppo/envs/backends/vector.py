@@ -21,6 +21,8 @@ class VectorBackend(Backend):
     """The vector env is closed with the backend only if it is `owned`."""
 
     name = "vector"
+    envs: VectorEnv[Any, Any, Any]
+    can_restart: bool  # whether it can reset some envs and leave the others
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], config: Config, owned: bool) -> None:
         spaces = self._observation_space_of(envs), envs.single_action_space
