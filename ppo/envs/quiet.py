@@ -3,6 +3,7 @@
 import ctypes
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
@@ -10,6 +11,7 @@ from typing import Any, TextIO
 from ppo.arrays import Array
 from ppo.envs.backend import Step
 from ppo.envs.backend_wrapper import BackendWrapper
+from ppo.errors import PPOWarning
 
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
@@ -41,12 +43,39 @@ def output_sent_to(stream: TextIO, target: int) -> Iterator[None]:
 
 
 @contextmanager
-def silence() -> Iterator[None]:
-    with (
-        open(os.devnull, "w", encoding="utf-8") as nowhere,
-        output_sent_to(nowhere, nowhere.fileno()),
-    ):
+def holding_warnings(held: list[warnings.WarningMessage]) -> Iterator[None]:
+    """Append each PPOWarning to `held` instead of showing it. Warning filters apply as usual."""
+    show = warnings.showwarning
+
+    def hold(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, PPOWarning):
+            held.append(warnings.WarningMessage(message, category, *args, **kwargs))
+        else:
+            show(message, category, *args, **kwargs)
+
+    warnings.showwarning = hold
+    try:
         yield
+    finally:
+        warnings.showwarning = show
+
+
+@contextmanager
+def silence() -> Iterator[None]:
+    """Discard all output of the block, except PPOWarnings, which are shown when it ends."""
+    held: list[warnings.WarningMessage] = []
+    try:
+        with (
+            holding_warnings(held),
+            open(os.devnull, "w", encoding="utf-8") as nowhere,
+            output_sent_to(nowhere, nowhere.fileno()),
+        ):
+            yield
+    finally:
+        for warning in held:
+            warnings.showwarning(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
 
 
 class QuietBackend(BackendWrapper):

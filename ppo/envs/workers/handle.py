@@ -16,7 +16,7 @@ import gymnasium as gym
 from ppo.envs.backends.sync import NO_ENV
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.workers import worker
-from ppo.errors import ConfigError, EnvError, PPOError
+from ppo.errors import ConfigError, EnvError, PPOError, PPOWarning, warn
 
 _LONGEST_POLL = 1.0
 
@@ -42,16 +42,23 @@ class WorkerProcess:
             self._connection.send_bytes(message)
 
     def receive(self) -> worker.Reply | None:
-        """The answer to the last message. EnvError says that the worker is of no more use."""
+        """Wait for the answer to the last message, and give any warnings that come before it.
+
+        An EnvError means that the worker is of no more use.
+        """
+        while isinstance(reply := self._next_message(), PPOWarning):
+            warn(str(reply))
+        if isinstance(reply, PPOError):
+            raise reply
+        return reply
+
+    def _next_message(self) -> worker.Reply | PPOError | PPOWarning | None:
         self._wait()
         try:
             message = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
             raise self._death() from None
-        reply = None if message == worker.DONE else pickle.loads(message)
-        if isinstance(reply, PPOError):
-            raise reply
-        return reply
+        return None if message == worker.DONE else pickle.loads(message)
 
     def _wait(self) -> None:
         """Counts polls and not the clock, so that a job that was suspended does not time out."""

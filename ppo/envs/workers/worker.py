@@ -16,9 +16,9 @@ from ppo.envs.backend import NotRestorable, watched_keys
 from ppo.envs.backends.sync import NO_ENV, SyncBackend
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.mask_reader import MaskReader
-from ppo.envs.quiet import silence
+from ppo.envs.quiet import holding_warnings, silence
 from ppo.envs.workers.shared_arrays import SharedArrays
-from ppo.errors import ConfigError, PPOError
+from ppo.errors import ConfigError, PPOError, PPOWarning
 from ppo.system.machine import exit_with_parent
 from ppo.system.seeding import seed_loaded_libraries
 
@@ -38,19 +38,32 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to the env's own children
     exit_with_parent(SECONDS_TO_EXIT)  # in which an idle worker sees its pipe close, and tidies up
+    held: list[warnings.WarningMessage] = []
+
+    def answer(message: bytes) -> None:
+        # The trainer shows our warnings: with env.quiet, a worker has no stderr to write to.
+        while held:
+            connection.send(PPOWarning(str(held.pop(0).message)))
+        connection.send_bytes(message)
+
     with ExitStack() as cleanup, suppress(EOFError, ConnectionError):
         try:
-            commands = _Commands(_unpack(payload, cleanup), own, cleanup)
-            connection.send(Reply(commands.description()))
+            quiet, specs, pickled_builder = pickle.loads(payload)
+            if quiet:
+                cleanup.enter_context(silence())
+            cleanup.enter_context(holding_warnings(held))
+            commands = _Commands(_load_builder(pickled_builder, specs), own, cleanup)
+            answer(pickle.dumps(Reply(commands.description())))
             while True:
-                connection.send_bytes(commands.obey(_receive(connection)))
+                answer(commands.obey(_receive(connection)))
         except _HungUp:
             pass
         except PPOError as error:
-            connection.send(error)
+            answer(pickle.dumps(error))
         except Exception:
             envs = f"envs {own.start} to {own.stop - 1}"
-            connection.send(PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}"))
+            failure = PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}")
+            answer(pickle.dumps(failure))
 
 
 class _HungUp(BaseException):
@@ -64,16 +77,16 @@ def _receive(connection: Connection) -> bytes:
         raise _HungUp from None
 
 
-def _unpack(payload: bytes, cleanup: ExitStack) -> EnvBuilder:
-    quiet, specs, pickled_builder = pickle.loads(payload)
-    if quiet:
-        cleanup.enter_context(silence())
+def _load_builder(pickled_builder: bytes, specs: dict[str, bytes]) -> EnvBuilder:
+    """Register the ids that the trainer has sent, and unpickle its builder."""
     # Importing an env's module registers again the ids that the trainer has sent.
     warnings.filterwarnings("ignore", ".*Overriding environment")
     for env_id, spec in specs.items():
         with suppress(Exception):  # an id that this run may not even use
             gym.registry.setdefault(env_id, pickle.loads(spec))
     builder: EnvBuilder = pickle.loads(pickled_builder)
+    with warnings.catch_warnings(action="ignore", category=PPOWarning):
+        _ = builder.tasks  # the trainer has read the same files, and has given their warnings
     return builder
 
 
