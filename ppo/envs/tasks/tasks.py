@@ -1,5 +1,6 @@
 """`env.tasks`: which prompt embeddings, with their labels, each env is given."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class Tasks:
     def __init__(self, config: Config, evaluating: bool) -> None:
         self.settings = settings = config.env.tasks
         self._seed, self._evaluating = config.run.seed, evaluating
+        self._eval_settings = config.eval
         assert settings.embeddings is not None
         if taken := config.env.kwargs.keys() & {"prompts", "labels"}:
             raise ConfigError("env.tasks sets this argument", f"env.kwargs.{min(taken)}")
@@ -46,16 +48,36 @@ class Tasks:
         return {"prompts": prompts if large else prompts[:], "labels": labels}
 
     def env_count(self, wanted: int, in_training: int) -> int:
-        """An evaluation has as many envs for one target as for another."""
-        count = 1 if self.settings.variable_target else len(self.targets)
+        """How many envs to open: for an evaluation, `wanted` rounded up to equally many per target.
+
+        For training it is `wanted`, with a warning if the run would leave some targets out.
+        """
+        if self.settings.variable_target:
+            return wanted
+        count = len(self.targets)
         if self._evaluating:
-            return -(-wanted // count) * count
+            return math.ceil(wanted / count) * count
         if in_training < count:
             warn(
                 f"Each env has one of the {count} targets, so with {in_training} envs some are "
                 "never trained on. Raise env.num_envs, or set env.tasks.variable_target=true."
             )
+        for key, episodes in self._evaluation_sizes().items():
+            if episodes < count:
+                warn(
+                    f"Each episode has one of the {count} targets, so with {key}={episodes} some "
+                    f"are never scored. Raise {key} to a multiple of {count}."
+                )
         return wanted
+
+    def _evaluation_sizes(self) -> dict[str, int]:
+        """The number of episodes in each kind of evaluation that the run makes, by config key."""
+        settings, sizes = self._eval_settings, {}
+        if settings.every or settings.test_episodes is None:
+            sizes["eval.episodes"] = settings.episodes
+        if settings.test_episodes is not None:
+            sizes["eval.test_episodes"] = settings.test_episodes
+        return sizes
 
     def _usable(self, target: Any, rows: _Indices) -> _Indices:
         """The split ignores the run's seed, so that all runs are tested on the same rows."""
