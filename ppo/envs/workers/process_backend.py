@@ -51,7 +51,7 @@ class ProcessBackend(Backend):
     def reset(self, seed: int) -> Array:
         self._seed = seed
         self.mask_reader = self._ask("reset", seed)[0]
-        return copy(self._shared.fresh)
+        return copy(self._shared.reset_observations)
 
     def step(self, actions: Array) -> Step:
         self._shared.actions[:] = actions
@@ -67,7 +67,7 @@ class ProcessBackend(Backend):
 
     def restart(self, envs: Array) -> Array:
         self._ask("restart", envs, recover=False)
-        return self._shared.fresh[envs]
+        return self._shared.reset_observations[envs]
 
     def state_dict(self) -> dict[str, Any]:
         try:
@@ -80,7 +80,7 @@ class ProcessBackend(Backend):
         for problem in self._ask("restore", saved_episodes(state)):
             if isinstance(problem, NotRestorable):
                 raise problem
-        return copy(self._shared.fresh)
+        return copy(self._shared.reset_observations)
 
     @property
     def masks(self) -> Array | None:  # type: ignore[override]
@@ -90,7 +90,7 @@ class ProcessBackend(Backend):
         self._stop()
 
     def _after_end(self, envs: Array) -> Array:
-        return self._shared.fresh[envs]  # the workers reset them within the step
+        return self._shared.reset_observations[envs]  # the workers reset them within the step
 
     def _ask(self, *command: Any, recover: bool = True) -> list[Any]:
         """Each worker's result. Without a command they step."""
@@ -139,7 +139,7 @@ class ProcessBackend(Backend):
                 self._workers[index] = self._successor(new)
                 return results | self._start_anew(lost[position:])
             shared = self._shared
-            shared.next_observations[own], shared.info[own] = shared.fresh[own], np.nan
+            shared.next_observations[own], shared.info[own] = shared.reset_observations[own], np.nan
             shared.rewards[own] = shared.terminated[own] = 0
             shared.truncated[own] = shared.crashed[own] = True
         return results

@@ -1,6 +1,5 @@
 """The arrays that the process backend and its workers exchange on every step."""
 
-import math
 from multiprocessing.shared_memory import SharedMemory
 from typing import Any, Self
 
@@ -12,25 +11,35 @@ from ppo.envs.backend import Backend
 from ppo.spaces.kinds import is_text
 from ppo.spaces.layout import Layout
 
-_ALIGNMENT = 64
-_OBSERVATIONS = ("next_observations", "fresh")  # what an action led to, and what a reset gave
+# What an action led to, and what the latest reset gave.
+_OBSERVATIONS = ("next_observations", "reset_observations")
+_RESULTS = (*_OBSERVATIONS, "rewards", "terminated", "truncated", "crashed", "info", "masks")
 
 
 class SharedArrays:
-    """Each is [env, ...]. Text has no fixed size, so each side keeps its own and `texts` sends it.
+    """Arrays of [env, ...] in shared memory, which holds one NumPy record per env.
 
+    Text has no fixed size, so each side keeps a copy, which `texts` and `take_texts` keep equal.
     Without a `name`, new memory is made. `rows` are the envs that this side sees.
     """
 
     def __init__(
         self, envs: Backend, count: int, info_keys: int, rows: slice, name: str | None = None
     ) -> None:
-        self._count, self._rows = count, rows
-        self._memory: SharedMemory | None = None
-        self._lay_out(envs, info_keys)  # once to learn the size
-        self._memory = SharedMemory(name, create=name is None, size=self._size)
-        self._lay_out(envs, info_keys)
+        record = _record_dtype(envs, info_keys)
+        self._memory = SharedMemory(name, create=name is None, size=count * record.itemsize)
         self.name = self._memory.name
+        records = np.ndarray((count,), record, self._memory.buf)[rows]
+        self.actions = _packed(records, "actions", envs.action_layout)
+        self.next_observations = _packed(records, "next_observations", envs.observation_layout)
+        self.reset_observations = _packed(records, "reset_observations", envs.observation_layout)
+        self.rewards = records["rewards"]
+        self.terminated = records["terminated"]
+        self.truncated = records["truncated"]
+        self.crashed = records["crashed"]
+        self.info = records["info"]
+        self.masks = records["masks"]
+        self.progress = records["progress"]  # see SyncBackend; a worker uses its first env's row
         self._text_parts = [
             part
             for kind in _OBSERVATIONS
@@ -42,55 +51,51 @@ class SharedArrays:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Drop the name. The memory lives while it is mapped, so no crash can leak it."""
-        assert self._memory is not None
+        """Remove the memory's name. It lives on while it is mapped, so no crash can leak it."""
         self._memory.unlink()
 
     def copy_from(self, other: Self) -> None:
-        for name in (
-            *_OBSERVATIONS,
-            "rewards",
-            "terminated",
-            "truncated",
-            "crashed",
-            "info",
-            "masks",
-        ):
+        """Take over the results of the latest step."""
+        for name in _RESULTS:
             getattr(self, name)[:] = getattr(other, name)
 
     def texts(self) -> list[list[str]]:
+        """The text parts of the observations, for a worker to send."""
         return [part.tolist() for part in self._text_parts]
 
     def take_texts(self, rows: slice, texts: list[list[str]]) -> None:
-        for part, own in zip(self._text_parts, texts, strict=True):
-            part[rows] = own
+        """Store the `texts()` of the worker whose envs are `rows`."""
+        for part, received in zip(self._text_parts, texts, strict=True):
+            part[rows] = received
 
-    def _lay_out(self, envs: Backend, info_keys: int) -> None:
-        self._size = 0
-        self.actions = self._packed(envs.action_layout)
-        self.next_observations, self.fresh = (
-            self._packed(envs.observation_layout) for _ in _OBSERVATIONS
-        )
-        self.rewards = self._next((), np.float64)
-        self.terminated, self.truncated = self._next((), np.bool_), self._next((), np.bool_)
-        self.crashed = self._next((), np.bool_)
-        self.progress = self._next((2,), np.int64)  # a worker uses the row of its first env
-        self.info = self._next((info_keys,), np.float64)
-        self.masks = self._next((envs.mask_reader.format.size,), np.bool_)
 
-    def _packed(self, layout: Layout) -> Array:
-        return layout.pack(
-            {
-                name: np.full(self._count, "", object)[self._rows]
-                if is_text(space)
-                else self._next(space.shape or (), space.dtype)
-                for name, space in layout.parts.items()
-            }
-        )
+def _record_dtype(envs: Backend, info_keys: int) -> np.dtype[np.void]:
+    """The fields of one env: a step's results, and each numeric part of its two spaces."""
+    fields: list[tuple[str, Any, tuple[int, ...]]] = [
+        ("progress", np.int64, (2,)),
+        ("rewards", np.float64, ()),
+        ("info", np.float64, (info_keys,)),
+        ("terminated", np.bool_, ()),
+        ("truncated", np.bool_, ()),
+        ("crashed", np.bool_, ()),
+        ("masks", np.bool_, (envs.mask_reader.format.size,)),
+    ]
+    layouts = {"actions": envs.action_layout} | dict.fromkeys(
+        _OBSERVATIONS, envs.observation_layout
+    )
+    for kind, layout in layouts.items():
+        for name, space in layout.parts.items():
+            if not is_text(space):
+                fields.append((f"{kind}/{name}", space.dtype, space.shape or ()))
+    return np.dtype(fields, align=True)
 
-    def _next(self, shape: tuple[int, ...], dtype: Any) -> Any:
-        offset, size = self._size, self._count * math.prod(shape) * np.dtype(dtype).itemsize
-        self._size += -(-size // _ALIGNMENT) * _ALIGNMENT
-        if self._memory is None:
-            return None
-        return np.ndarray((self._count, *shape), dtype, self._memory.buf, offset)[self._rows]
+
+def _packed(records: Any, kind: str, layout: Layout) -> Array:
+    """One kind's fields as a packed batch, with an unshared array for each text part."""
+    parts = {}
+    for name, space in layout.parts.items():
+        if is_text(space):
+            parts[name] = np.full(len(records), "", object)
+        else:
+            parts[name] = records[f"{kind}/{name}"]
+    return layout.pack(parts)

@@ -131,25 +131,27 @@ class _Commands:
             getattr(shared, name)[:] = getattr(step, name)
         shared.crashed[:] = False if step.crashed is None else step.crashed
         if step.observations is not step.next_observations:
-            shared.fresh[step.ended] = step.observations[step.ended]
+            shared.reset_observations[step.ended] = step.observations[step.ended]
         for column, key in enumerate(self._keys):
             shared.info[:, column] = step.info.get(key, np.nan)
 
     def reset(self, seed: int) -> MaskReader:
         seed_loaded_libraries(seed + self._own.start)
-        self._shared.fresh[:] = self._envs.reset(seed)
+        self._shared.reset_observations[:] = self._envs.reset(seed)
         return self._envs.mask_reader
 
     def restart(self, envs: Array) -> None:
         if (chosen := envs[self._own]).any():
-            self._shared.fresh[chosen] = self._envs.restart(chosen)
+            self._shared.reset_observations[chosen] = self._envs.restart(chosen)
 
     def save(self) -> list[dict[str, Any]]:
         return list(self._envs.state_dict()["episodes"])
 
     def restore(self, episodes: list[dict[str, Any]]) -> Exception | None:
         try:
-            self._shared.fresh[:] = self._envs.load_state_dict({"episodes": episodes[self._own]})
+            self._shared.reset_observations[:] = self._envs.load_state_dict(
+                {"episodes": episodes[self._own]}
+            )
         except NotRestorable as error:
             return error
         return None
