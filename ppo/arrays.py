@@ -91,7 +91,7 @@ def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def is_text(part: Any) -> bool:
+def is_text_array(part: Any) -> bool:
     """Sentences travel as NumPy arrays of objects."""
     return isinstance(part, np.ndarray) and part.dtype == object
 

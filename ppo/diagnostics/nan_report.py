@@ -61,7 +61,7 @@ def nan_error(
         name: torch.as_tensor(part).detach().cpu()
         for quantity, value in quantities.items()
         for name, part in arrays.named(value, quantity).items()
-        if not arrays.is_text(part)
+        if not arrays.is_text_array(part)
     }
     terms = {name: torch.as_tensor(term).item() for name, term in (losses or {}).items()}
     found = _bad_sample(tensors) or _divergence(tensors) or _bad_total(terms, float(gradient_norm))

@@ -12,7 +12,7 @@ from ppo.arrays import Array, copy, is_tensor, to_numpy
 from ppo.config.keys import Config
 from ppo.envs.mask_reader import MaskReader
 from ppo.errors import EnvError, PPOError
-from ppo.spaces.kinds import Space, portable
+from ppo.spaces.kinds import Space, with_any_text
 from ppo.spaces.layout import Layout
 
 SUCCESS_KEYS = ("is_success", "success")
@@ -128,7 +128,7 @@ class Backend(ABC):
         self, num_envs: int, observation_space: Space, action_space: Space, config: Config
     ) -> None:
         self.num_envs = num_envs
-        self.observation_space, self.action_space = portable(observation_space), action_space
+        self.observation_space, self.action_space = with_any_text(observation_space), action_space
         self.observation_layout = Layout(self.observation_space)
         self.action_layout = Layout(action_space)
         self.observation_layout.check_supported("observation")

@@ -37,5 +37,5 @@ def survey_text(
 
 def _texts(observations: Array) -> Iterator[str]:
     for part in arrays.named(observations).values():
-        if arrays.is_text(part):
+        if arrays.is_text_array(part):
             yield from part

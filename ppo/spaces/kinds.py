@@ -50,10 +50,10 @@ def choices(space: Space) -> list[tuple[int, int]]:
     return []
 
 
-def portable(space: Space) -> Space:
+def with_any_text(space: Space) -> Space:
     """`space` with AnyText for each space of strings that is not Gymnasium's own."""
     if isinstance(space, spaces.Dict):
-        return spaces.Dict([(key, portable(part)) for key, part in space.spaces.items()])
+        return spaces.Dict([(key, with_any_text(part)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(map(portable, space.spaces))
+        return spaces.Tuple(map(with_any_text, space.spaces))
     return AnyText() if is_text(space) and not isinstance(space, spaces.Text) else space

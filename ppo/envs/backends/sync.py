@@ -17,7 +17,7 @@ from ppo.envs.backends.vector import VectorBackend
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
 from ppo.errors import ConfigError, EnvError, PPOError
-from ppo.spaces.kinds import portable
+from ppo.spaces.kinds import with_any_text
 from ppo.spaces.mask_format import MASK_KEY
 
 NO_ENV = -1
@@ -69,17 +69,17 @@ class SyncBackend(Backend):
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ConfigError("the env function must build a new env on every call")
         for index, env in enumerate(envs, first_index):
-            own = (portable(env.observation_space), env.action_space)
+            own = (with_any_text(env.observation_space), env.action_space)
             if own != (self.observation_space, self.action_space):
                 raise ConfigError(f"env {index} has other spaces than env {first_index}: {own}")
 
     def reset(self, seed: int) -> Array:
         first = seed + self._first_index
-        self._journal = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
+        self._replay_log = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
         return self.restart(np.ones(self.num_envs, bool))
 
     def step(self, actions: Array) -> Step:
-        self._journal.note(actions)
+        self._replay_log.note(actions)
         transitions, crashed = [], None
         watched: dict[str, Any] = {}
         for index, action in enumerate(self.action_layout.members(actions)):
@@ -93,7 +93,7 @@ class SyncBackend(Backend):
                 )
         next_observations, *others = zip(*transitions, strict=True)
         rewards, terminated, truncated = map(np.array, others)
-        self._journal.returns += rewards
+        self._replay_log.returns += rewards
         batch = self._batch(list(next_observations), self.num_envs)
         step = self._step_with_resets(batch, rewards, terminated, truncated, watched)
         step.crashed = crashed
@@ -104,14 +104,14 @@ class SyncBackend(Backend):
         return self._batch(first, len(first))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episodes": self._journal.entries()}
+        return {"episodes": self._replay_log.entries()}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array:
         entries = saved_episodes(state)
-        self._journal = ReplayLog([entry["first_seed"] for entry in entries], self._replay_limit)
-        self._journal.episodes = [entry["episode"] for entry in entries]
+        self._replay_log = ReplayLog([entry["first_seed"] for entry in entries], self._replay_limit)
+        self._replay_log.episodes = [entry["episode"] for entry in entries]
         observations = [self._replay(index, entry) for index, entry in enumerate(entries)]
-        self._journal.adopt(entries)
+        self._replay_log.adopt(entries)
         return self._batch(observations, self.num_envs)
 
     def close(self) -> None:
@@ -137,7 +137,7 @@ class SyncBackend(Backend):
     def _reset_one(self, index: int) -> Any:
         env, number = self.envs[index], self._announce(index)
         try:
-            result = env.reset(seed=self._journal.begin(index))
+            result = env.reset(seed=self._replay_log.begin(index))
         except _FAILURES as error:
             raise explain(error, number, "reset") from error
         check_count(result, f"Env {number}", "reset")

@@ -176,7 +176,9 @@ class VectorBackend(Backend):
         final = infos["final_obs"]
         if self.observation_layout.nested and isinstance(final, Mapping | tuple):
             batch = self._copy(final, self.num_envs)[ended]
-        elif isinstance(final, list | tuple) or arrays.is_text(final):  # objects, one for each env
+        elif isinstance(final, list | tuple) or arrays.is_text_array(
+            final
+        ):  # objects, one for each env
             final = [each for each, over in zip(final, ended.tolist(), strict=True) if over]
             batch = self._copy(final, len(final))
         else:

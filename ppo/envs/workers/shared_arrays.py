@@ -44,7 +44,7 @@ class SharedArrays:
             part
             for kind in _OBSERVATIONS
             for part in arrays.named(getattr(self, kind)).values()
-            if arrays.is_text(part)
+            if arrays.is_text_array(part)
         ]
 
     def __enter__(self) -> Self:
