@@ -1,6 +1,7 @@
-"""NumPy arrays and torch tensors handled alike, since an env may speak either.
+"""Operations that work alike on NumPy arrays, torch tensors and dicts of either.
 
-torch is not imported here: env workers start faster and smaller without it.
+An env may use either library. torch is not imported here: env workers start faster and smaller
+without it.
 """
 
 import sys
@@ -15,7 +16,7 @@ _METHODS = {"clone", "cpu", "detach", "flatten", "index_select", "numpy", "to"}
 
 
 class ArrayDict:
-    """The parts of a nested value, by name, which share their leading axes.
+    """A batch of nested values: one array for each part, all with the same leading axes.
 
     A name gives one part. Any other index, `len` and a few tensor methods act on the leading axes
     of all parts, so that code which only moves data about need not know that it is nested.
@@ -61,52 +62,65 @@ class ArrayDict:
 
 
 def each(function: Callable[..., Any], value: Array, *others: Array) -> Array:
-    """`function` of an array, or of each part of an ArrayDict with that part of the `others`."""
+    """Apply `function` to an array, or to every part of an ArrayDict.
+
+    The matching parts of `others` are passed as further arguments.
+    """
     if type(value) is not ArrayDict:
         return function(value, *others)
-    return ArrayDict({n: function(part, *(o[n] for o in others)) for n, part in value.items()})
+    return ArrayDict(
+        {name: function(part, *(other[name] for other in others)) for name, part in value.items()}
+    )
 
 
 def named(value: Array, name: str = "") -> dict[str, Any]:
-    """The parts by name, below `name` if one is given. A plain array is one part."""
+    """The parts of a value in a dict, with `name/` before their keys if a name is given.
+
+    A plain array is one part.
+    """
     if type(value) is not ArrayDict:
         return {name: value}
-    return {f"{name}/{own}" if name else own: part for own, part in value.items()}
+    return {f"{name}/{key}" if name else key: part for key, part in value.items()}
 
 
 def first(value: Array) -> Any:
+    """The first part of an ArrayDict, or a plain array itself."""
     return next(iter(value.values())) if type(value) is ArrayDict else value
 
 
 def take(like: Array, parts: Iterator[Any]) -> Array:
-    """A value with the names of `like`, made of the next of `parts`."""
+    """Build a value with the structure of `like` from the next items of `parts`."""
     return each(lambda _: next(parts), like)
 
 
 def concatenate(values: Sequence[Array]) -> Array:
+    """Join batches along their first axis."""
     return each(lambda *parts: namespace(parts[0]).concatenate(parts), *values)
 
 
 def is_tensor(value: Any) -> bool:
+    """Whether `value` is a torch tensor, found out without importing torch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def is_text_array(part: Any) -> bool:
-    """Sentences travel as NumPy arrays of objects."""
+    """Whether a part of a batch holds text, which travels as a NumPy array of objects."""
     return isinstance(part, np.ndarray) and part.dtype == object
 
 
 def equal(first: Array, second: Array) -> bool:
+    """Whether two values have the same parts, shapes and elements."""
     ours, theirs = named(to_numpy(first)), named(to_numpy(second))
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[n], theirs[n]) for n in ours)
 
 
 def namespace(array: Array) -> Any:
-    """numpy or torch. Both take Python's bool, int and float as dtypes."""
+    """The array's library: numpy or torch. Both take Python's bool, int and float as dtypes."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
 
 
 def copy(array: Array) -> Array:
+    """A copy that shares no memory, and no gradient, with the original."""
     if type(array) is ArrayDict:
         return each(copy, array)
     return array.copy() if isinstance(array, np.ndarray) else array.detach().clone()
@@ -131,20 +145,21 @@ def convert(value: Any, like: Array, dtype: type) -> Array:
 
 
 def per_env(like: Array, value: bool | int | float) -> Array:
-    """`value` once for each row of `like`."""
+    """An array that holds `value` once for each row of `like`, in its library and on its device."""
     if isinstance(like := first(like), np.ndarray):
         return np.full(len(like), value, np.int64 if type(value) is int else type(value))
     return like.new_full((len(like),), value, dtype=type(value))
 
 
 def to_numpy(value: Any) -> Any:
+    """Convert to NumPy, on the host. The result may share memory with `value`."""
     if type(value) is ArrayDict:
         return each(to_numpy, value)
     return value.detach().cpu().numpy() if is_tensor(value) else np.asarray(value)
 
 
 def to_device(source: Array, device: Any) -> Any:
-    """`source` as a tensor there. On its way to a GPU it is pinned, so the host does not wait."""
+    """Convert to tensors on `device`. An upload to a GPU is pinned, so the host does not wait."""
     if type(source) is ArrayDict:
         return each(lambda part: to_device(part, device), source)
     tensor = sys.modules["torch"].as_tensor(source)
@@ -153,4 +168,5 @@ def to_device(source: Array, device: Any) -> Any:
 
 
 def send(source: Array, into: Array) -> None:
+    """Copy `source` into the tensors of `into`, wherever they are."""
     each(lambda target, part: target.copy_(to_device(part, target.device)), into, source)

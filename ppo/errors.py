@@ -15,7 +15,10 @@ class PPOError(Exception):
 
 
 class ConfigError(PPOError, ValueError):
-    """Bad input. `key` is the dotted config key at fault and `place` is where it was written."""
+    """An error in what the user gave: a config, an argument or a file.
+
+    `key` is the dotted config key at fault, and `place` is where it was written.
+    """
 
     def __init__(self, message: str, key: str | None = None, place: str | None = None) -> None:
         super().__init__(message)
@@ -32,7 +35,7 @@ class ConfigError(PPOError, ValueError):
 
 @contextmanager
 def blaming(key: str) -> Iterator[None]:
-    """Make a ConfigError of the block one about `key`, wherever that is written."""
+    """Attribute any ConfigError that the block raises to the config key `key`."""
     try:
         yield
     except ConfigError as error:
@@ -41,7 +44,7 @@ def blaming(key: str) -> Iterator[None]:
 
 
 class NonFiniteError(PPOError):
-    """A NaN, an infinity or a diverged update.
+    """A NaN, an infinity or a diverged update stopped the run.
 
     `report` is the content of nan_report.json, and `tensors` holds the offending data.
     """
@@ -74,11 +77,12 @@ class PPOWarning(UserWarning):
 
 
 def printable(text: str) -> str:
-    """`text` with what could drive a terminal, or could not be encoded, written as an escape."""
+    """Escape the characters that could control a terminal, or that cannot be encoded."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def warn(message: str) -> None:
+    """Issue a PPOWarning from the caller's line."""
     warnings.warn(printable(message), PPOWarning, stacklevel=2)
 
 
@@ -90,6 +94,6 @@ def nearest(name: str, choices: Iterable[str], cutoff: float = 0.6) -> str | Non
 
 
 def did_you_mean(name: str, choices: Iterable[str]) -> str:
-    """A sentence to append to a message; empty if nothing is close."""
+    """A sentence that suggests the nearest choice, for a message's end; empty if none is near."""
     match = nearest(name, choices)
     return f" Did you mean {match}?" if match else ""

@@ -1,5 +1,6 @@
-"""A picture of a Markov state."""
+"""Drawing a Markov state: the stacked observations that the network gets."""
 
+import math
 import os
 import textwrap
 from collections.abc import Mapping
@@ -26,11 +27,11 @@ def visualize_markov_state(
     show: bool = False,
     wait: bool = False,
 ) -> Image.Image:
-    """The frames of a state side by side, oldest first; for vectors, a heat map.
+    """Draw the frames of a state side by side, oldest first; for vectors, a heat map.
 
     `state` is an array or tensor, [frames, ...] or [batch, frames, ...]; of a batch, entry `index`
-    is drawn. `frame_shape` is the shape of one observation. Without it, the last axes are taken
-    for an RGB or gray image if they can be one, so a batch of vector states needs it.
+    is drawn. `frame_shape` is the shape of one observation. Without it, the last axes are taken for
+    an RGB or gray image if they can be one, so a batch of vector states needs it.
 
     `path` saves the picture, `show` opens it in a window, and `wait` waits for Enter.
     """
@@ -57,6 +58,7 @@ def visualize_markov_state(
 def present(
     image: Image.Image, path: str | os.PathLike[str] | None, show: bool, wait: bool
 ) -> None:
+    """Save a picture, open it in a window, and wait for Enter, each only if asked."""
     if path is not None:
         image.save(path)
     if show:
@@ -66,7 +68,7 @@ def present(
 
 
 def draw_inputs(parts: Mapping[str, Any]) -> Image.Image:
-    """The parts of one state below one another. Each is [frame, ...], or a list of texts."""
+    """Draw the parts of one state below one another. Each is [frame, ...], or a list of texts."""
     panels = []
     for name, frames in parts.items():
         if name:
@@ -77,7 +79,7 @@ def draw_inputs(parts: Mapping[str, Any]) -> Image.Image:
             panels.append(visualize_markov_state(frames, frames.shape[1:]))
     if len(panels) == 1:
         return panels[0]
-    size = max(each.width for each in panels), sum(each.height + GAP for each in panels)
+    size = max(panel.width for panel in panels), sum(panel.height + GAP for panel in panels)
     sheet, top = Image.new("RGB", size, "white"), 0
     for panel in panels:
         sheet.paste(panel, (0, top))
@@ -96,6 +98,7 @@ def _text_panel(texts: list[str], colour: str) -> Image.Image:
 
 
 def _guess_frame_shape(array: NDArray[Any]) -> tuple[int, ...]:
+    """Take the last axes for an RGB or gray image if they can be one, else for a vector."""
     shape = array.shape
     if len(shape) <= 1 or (len(shape) == 2 and array.dtype != np.uint8):
         return shape[-1:]
@@ -105,14 +108,15 @@ def _guess_frame_shape(array: NDArray[Any]) -> tuple[int, ...]:
 
 
 def _film_strip(frames: NDArray[Any]) -> Image.Image:
+    """Draw image frames side by side, enlarged if they are small."""
     if frames.ndim == 4:
         if frames.shape[-1] not in _CHANNELS:
             frames = np.moveaxis(frames, 1, -1)
         if frames.shape[-1] != 3:  # not RGB: each channel becomes a gray frame of its own
             frames = np.moveaxis(frames, -1, 1).reshape(-1, *frames.shape[1:3])
     pixels = _to_bytes(frames)
-    zoom = -(-_LEAST_FRAME_SIDE // max(pixels.shape[1:3]))
-    tiles = [Image.fromarray(each.repeat(zoom, axis=0).repeat(zoom, axis=1)) for each in pixels]
+    zoom = math.ceil(_LEAST_FRAME_SIDE / max(pixels.shape[1:3]))
+    tiles = [Image.fromarray(frame.repeat(zoom, axis=0).repeat(zoom, axis=1)) for frame in pixels]
     width, height = tiles[0].size
     strip = Image.new(tiles[0].mode, (len(tiles) * (width + GAP) - GAP, height), "white")
     for position, tile in enumerate(tiles):
@@ -121,7 +125,7 @@ def _film_strip(frames: NDArray[Any]) -> Image.Image:
 
 
 def _to_bytes(frames: NDArray[Any]) -> NDArray[np.uint8]:
-    """Bytes as they are, [0, 1] as black to white, any other range stretched to fit."""
+    """Convert to gray levels: bytes stay, [0, 1] spans black to white, more is shrunk to fit."""
     if frames.dtype == np.uint8:
         return frames
     values = np.nan_to_num(frames.astype(np.float64), posinf=0, neginf=0)
@@ -130,7 +134,7 @@ def _to_bytes(frames: NDArray[Any]) -> NDArray[np.uint8]:
 
 
 def _heat_map(frames: NDArray[np.float64]) -> Image.Image:
-    """A column per frame and a row per feature: blue below 0, white at 0, red above."""
+    """Draw a column per frame and a row per feature: blue below 0, white at 0, red above."""
     values = frames.T  # [feature, frame]
     finite = np.isfinite(values)
     limit = np.abs(values[finite]).max(initial=0) or 1.0
@@ -155,10 +159,12 @@ def _heat_map(frames: NDArray[np.float64]) -> Image.Image:
     centres = [_MARGIN + (column + 0.5) * cell_width for column in range(columns)]
     for age, x in enumerate(reversed(centres)):
         write(x, _LINE_HEIGHT / 2, f"t-{age}" if age else "t")
-    for row in range(0, rows, -(-_LINE_HEIGHT // row_height)):
+    for row in range(0, rows, math.ceil(_LINE_HEIGHT / row_height)):
         y = _LINE_HEIGHT + (row + 0.5) * row_height
         write(_MARGIN / 2, y, str(row), "gray")
-        for column, x in enumerate(centres if labelled else []):
+        if not labelled:
+            continue
+        for column, x in enumerate(centres):
             dark = strength[row, column, 0] > 0.6
             write(x, y, f"{values[row, column]:.3g}", "white" if dark else "black")
     write(image.width / 2, image.height - _LINE_HEIGHT / 2, f"scale ±{limit:.3g}", "gray")

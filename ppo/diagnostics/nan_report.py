@@ -51,11 +51,11 @@ def nan_error(
     steps: Any = None,
     during: str = "training",
 ) -> NonFiniteError | None:
-    """The error to raise for the first bad value, or None if all is well.
+    """Return the error to raise for the first bad value, or None if all is well.
 
-    `quantities` are arrays or tensors of shape [sample, ...], in the order that they were
-    computed; they are searched first, then `losses`, then `gradient_norm`. `envs` and `steps`
-    say where each sample came from.
+    `quantities` are arrays or tensors of shape [sample, ...], in the order that they were computed;
+    they are searched first, then `losses`, then `gradient_norm`. `envs` and `steps` say where each
+    sample came from.
     """
     tensors = {
         name: torch.as_tensor(part).detach().cpu()
@@ -89,11 +89,12 @@ def nan_error(
 _Finding = tuple[str, str, int | None]  # the quantity, what is wrong with it, the sample
 
 
-def _describe(values: torch.Tensor) -> str:
+def _nan_or_infinite(values: torch.Tensor) -> str:
     return "is NaN" if values.isnan().any() else "is infinite"
 
 
 def _bad_sample(tensors: Mapping[str, torch.Tensor]) -> _Finding | None:
+    """Find the first sample with a NaN or an infinity, in the first tensor that has one."""
     for name, tensor in tensors.items():
         if not tensor.is_floating_point():
             continue
@@ -101,11 +102,12 @@ def _bad_sample(tensors: Mapping[str, torch.Tensor]) -> _Finding | None:
         tensor = torch.atleast_1d(tensor.float())
         if len(bad := (~tensor.isfinite()).nonzero()):
             sample = int(bad[0, 0])
-            return name, _describe(tensor[sample]), sample
+            return name, _nan_or_infinite(tensor[sample]), sample
     return None
 
 
 def _divergence(tensors: Mapping[str, torch.Tensor]) -> _Finding | None:
+    """Find whether the log-probabilities have fallen further than any working update makes them."""
     if "old log-probability" in tensors and "new log-probability" in tensors:
         drop = tensors["old log-probability"] - tensors["new log-probability"]
         if drop.mean() > DIVERGED:
@@ -115,14 +117,16 @@ def _divergence(tensors: Mapping[str, torch.Tensor]) -> _Finding | None:
 
 
 def _bad_total(terms: Mapping[str, float], gradient_norm: float) -> _Finding | None:
+    """Find the first loss term that is not finite, or else such a gradient norm."""
     totals = {f"loss/{name}": term for name, term in terms.items()} | {"gradient": gradient_norm}
     for name, total in totals.items():
         if not math.isfinite(total):
-            return name, _describe(torch.tensor(total)), None
+            return name, _nan_or_infinite(torch.tensor(total)), None
     return None
 
 
 def _range(tensor: torch.Tensor) -> dict[str, Any]:
+    """Summarise a tensor for the report: its shape, its finite range and its bad values."""
     finite = tensor[tensor.isfinite()].double()
     return {
         "shape": list(tensor.shape),
@@ -136,8 +140,13 @@ def _range(tensor: torch.Tensor) -> dict[str, Any]:
 
 
 def _diagnosis(report: Mapping[str, Any]) -> str:
-    where = "" if report["env"] is None else f" in env {report['env']}"
-    where += "" if report["step"] is None else f" at its step {report['step']}"
+    """Write a report as the error's message."""
+    where = ""
+    if report["env"] is not None:
+        where += f" in env {report['env']}"
+    if report["step"] is not None:
+        where += f" at its step {report['step']}"
+    # Adding 0.0 turns -0.0 into 0.0.
     terms = ", ".join(f"{name} {term + 0.0:.4g}" for name, term in report["losses"].items())
     return "\n".join(
         [

@@ -44,6 +44,7 @@ class StuckDetector:
 
     @property
     def stuck(self) -> Array:
+        """Which envs have not changed for `patience` steps or more."""
         return self.unchanged >= self.patience
 
     def update(self, observations: Array, restarted: Array) -> Array:
@@ -52,7 +53,7 @@ class StuckDetector:
         for name, part in arrays.named(observations).items():
             same = same & _all_of_each_env(before[name] == part)
         self._previous = observations
-        self.unchanged = (self.unchanged + 1) * same
+        self.unchanged = arrays.namespace(same).where(same, self.unchanged + 1, 0)
         return self.unchanged == self.patience
 
     def restart(self, observations: Array, envs: Array) -> None:

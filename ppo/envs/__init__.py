@@ -1,1 +1,1 @@
-"""Env backends behind one interface, with one reset convention."""
+"""Building envs, and stepping many of them behind one interface."""

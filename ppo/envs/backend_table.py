@@ -60,7 +60,7 @@ class BackendKind:
     open: Callable[[EnvBuilder, int], Backend]
     # Checked in order, before `open` is called.
     refusals: tuple[Refusal, ...] = ()
-    # Whether it steps the plain Gymnasium env. Only such a backend evaluates; for others, sync does.
+    # Whether it steps the plain Gymnasium env. If not, evaluations use the sync backend instead.
     steps_plain_envs: bool = False
     # Whether it ends an env that takes longer than env.step_timeout.
     enforces_timeout: bool = False

@@ -20,9 +20,10 @@ PLACES = {
 
 
 class MaskReader:
-    """Reads masks from where `env.action_mask` says. The first reset settles "auto".
+    """Reads an env's action masks from the place that `env.action_mask` names.
 
-    `found` is then where the env has masks, and `source` where they are taken from.
+    For "auto", the first reset decides. `found` is then where the env has masks, and `source` is
+    where they are read from: "none" if there are none, or if the actions cannot be masked.
     """
 
     def __init__(self, setting: str, action_space: Space) -> None:
@@ -35,9 +36,11 @@ class MaskReader:
 
     @property
     def active(self) -> bool:
+        """Whether masks are being read."""
         return self.source in PLACES
 
     def settle(self, env: Any, observation: Any, info: Any) -> None:
+        """Resolve "auto" from the result of a reset. Later calls change nothing."""
         if self.source == "auto":
             present = {
                 "info": _holds_mask(info),
@@ -48,7 +51,10 @@ class MaskReader:
             self.source = self.found if self.found and self.format.size else "none"
 
     def read(self, env: Any, observation: Any, info: Any, who: str, count: int = 0) -> Array:
-        """One env's mask, or those of a vector env of `count`."""
+        """Read one env's mask, or the masks of a vector env of `count` envs.
+
+        `who` names the env in an error message.
+        """
         holder = info if self.source == "info" else observation
         if self.source == "method":
             mask = _call_method(env) if _has_method(env) else None
@@ -62,12 +68,14 @@ class MaskReader:
             raise PPOError(f"{PLACES[self.source]} of {who} does not fit: {error}.") from None
 
     def missing(self, who: str) -> PPOError:
+        """The error for an env that gave no mask."""
         return PPOError(
             f"{PLACES[self.source]} of {who} is missing. It is needed after every reset and every "
             "step that does not end the episode. To train without masks, set env.action_mask=none."
         )
 
     def refuse_late_mask(self, info: Any) -> None:
+        """Raise if a step's info has a mask although the first reset's had none."""
         if self.setting == "auto" and self.found is None and self.format.size and MASK_KEY in info:
             raise PPOError(
                 f"step() gives {PLACES['info']}, but reset() does not, so an episode's first "

@@ -26,7 +26,7 @@ def _flush() -> None:
 
 @contextmanager
 def output_sent_to(stream: TextIO, target: int) -> Iterator[None]:
-    """Send standard output and error elsewhere: Python's to `stream`, C's to `target`."""
+    """Redirect standard output and error: Python's to `stream`, C's to the descriptor `target`."""
     _flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:

@@ -1,4 +1,4 @@
-"""A look at the text that an env gives, before a vocabulary exists."""
+"""Sampling the text in an env's observations, to build a vocabulary from it."""
 
 from collections.abc import Callable, Iterator
 
@@ -16,9 +16,9 @@ _MOST_EPISODES = 4096
 def survey_text(
     envs: Backend, seed: int, split: Callable[[str], list[str]]
 ) -> tuple[set[str], int]:
-    """The tokens met in the first steps of random episodes, and the most in any one text."""
+    """Play the start of random episodes; return their tokens, and the most in any one text."""
     tokens: set[str] = set()
-    longest = last_news = 0
+    longest = last_discovery = 0
     random_actions = RandomActions(envs.action_space, seed)
     with isolated_randomness(seed):
         for played in range(0, _MOST_EPISODES, envs.num_envs):
@@ -26,11 +26,11 @@ def survey_text(
             for _ in range(_STEPS_PER_EPISODE):
                 step = envs.step(random_actions(envs.num_envs, envs.masks))
                 texts.update(_texts(step.next_observations), _texts(step.observations))
-            for own in map(split, texts):
-                if len(own) > longest or not tokens.issuperset(own):
-                    tokens.update(own)
-                    longest, last_news = max(longest, len(own)), played
-            if played - last_news >= _QUIET_EPISODES:
+            for text_tokens in map(split, texts):
+                if len(text_tokens) > longest or not tokens.issuperset(text_tokens):
+                    tokens.update(text_tokens)
+                    longest, last_discovery = max(longest, len(text_tokens)), played
+            if played - last_discovery >= _QUIET_EPISODES:
                 break
     return tokens, longest
 

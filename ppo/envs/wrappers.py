@@ -61,5 +61,7 @@ class KeepFeatures(gym.ObservationWrapper[Any, Any, Any]):
 
 
 class CopyObservation(gym.ObservationWrapper[Any, Any, Any]):
+    """Copies every observation, for an env that goes on editing the array that it returned."""
+
     def observation(self, observation: Any) -> Any:
         return snapshot(observation)

@@ -1,1 +1,1 @@
-"""Gymnasium spaces to and from tensors."""
+"""Converting between members of Gymnasium spaces and tensors."""

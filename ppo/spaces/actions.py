@@ -1,4 +1,4 @@
-"""From the policy's raw actions to members of the env's action space."""
+"""Converting the policy's raw actions to members of the env's action space."""
 
 import math
 
@@ -16,6 +16,7 @@ _UNBOUNDED = 1e15  # some envs write the dtype's largest value where they mean i
 
 
 def is_bounded(space: spaces.Box) -> bool:
+    """Whether every dimension of a Box has both bounds."""
     low, high = space.low.astype(np.float64), space.high.astype(np.float64)
     return bool((low > -_UNBOUNDED).all() and (high < _UNBOUNDED).all())
 
@@ -26,9 +27,10 @@ def raw_size(space: Space) -> int:
 
 
 class ActionDecoder(nn.Module):
-    """A raw action is one tensor: [batch] for a Discrete space, otherwise [batch, size].
+    """Converts the policy's raw actions to the actions that the env takes.
 
-    Those of a nested space hold each part's numbers in turn, all as floats.
+    A raw action is one tensor: [batch] for a Discrete space, otherwise [batch, size]. Those of a
+    nested space hold each part's numbers in turn, all as floats.
     """
 
     def __init__(self, space: Space, squash: bool = False) -> None:
@@ -44,7 +46,7 @@ class ActionDecoder(nn.Module):
         self._forwards = [part.forward for part in self.parts]  # a call through nn.Module is slow
 
     def forward(self, actions: torch.Tensor) -> Array:
-        """Each part is [batch, *its shape], in its dtype."""
+        """Decode a batch. Each part of the result is [batch, *its shape], in its dtype."""
         if not self.layout.nested:
             return self._forwards[0](actions)
         parts = zip(self.layout.parts, self._forwards, actions.split(self.sizes, 1), strict=True)
@@ -82,8 +84,8 @@ class _Scale(nn.Module):
         first = np.where(has_low, low, np.where(has_high, high - 2, -1))
         last = np.where(has_high, high, first + 2)
         self.low, self.high, self.middle, self.half_range = (
-            nn.Buffer(torch.tensor(each), persistent=False)
-            for each in (low, high, (last + first) / 2, (last - first) / 2)
+            nn.Buffer(torch.tensor(values), persistent=False)
+            for values in (low, high, (last + first) / 2, (last - first) / 2)
         )
 
     def forward(self, actions: torch.Tensor) -> torch.Tensor:

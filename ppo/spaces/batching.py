@@ -1,4 +1,4 @@
-"""One observation or many, as a batch. The space decides which was given."""
+"""Turning one observation or many into a batch. The space decides which was given."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -11,17 +11,17 @@ from ppo.spaces.kinds import ARRAY_SPACES, is_text
 
 
 def add_batch_dimension(observation: Any, space: spaces.Space[Any]) -> Any:
-    """`observation` with a leading batch dimension, in the space's dtype.
+    """Return `observation` with a leading batch dimension, in the space's dtype.
 
-    A batch is returned as a batch. Tensors stay tensors, on their device; scalars, lists and
-    Pillow images become arrays; a Dict or Tuple space gives a dict or tuple of batches. What does
-    not fit the space raises ValueError.
+    A batch is returned as a batch. Tensors stay tensors, on their device; scalars, lists and Pillow
+    images become arrays; a Dict or Tuple space gives a dict or tuple of batches. What does not fit
+    the space raises ValueError.
     """
     return as_batch(observation, space)[0]
 
 
 def as_batch(value: Any, space: spaces.Space[Any], name: str = "observation") -> tuple[Any, bool]:
-    """The batch, and whether `value` was a single observation."""
+    """Return `value` as a batch, and whether it was a single observation."""
     if isinstance(space, ARRAY_SPACES):
         return _array_batch(value, space, name)
     if isinstance(space, spaces.Dict):
@@ -31,7 +31,7 @@ def as_batch(value: Any, space: spaces.Space[Any], name: str = "observation") ->
     if is_text(space):
         if isinstance(value, str):
             return (value,), True
-        if _is_sequence(value) and all(isinstance(each, str) for each in value):
+        if _is_sequence(value) and all(isinstance(item, str) for item in value):
             return tuple(value), False
         raise ValueError(f"{name} should be text, but is {value!r}")
     raise ValueError(f"{name}: a {type(space).__name__} space cannot be batched")
@@ -77,6 +77,7 @@ def _to_array(value: Any, name: str) -> Any:
 
 
 def _cast(array: Any, space: spaces.Space[Any], name: str) -> Any:
+    """Convert to the space's dtype. Only floats may be rounded."""
     dtype = np.dtype(space.dtype)
     if array.dtype == dtype:
         return array
@@ -91,6 +92,7 @@ def _cast(array: Any, space: spaces.Space[Any], name: str) -> Any:
 
 
 def torch_dtype(dtype: Any) -> Any:
+    """The torch dtype that matches a NumPy dtype."""
     import torch  # not at the top: env workers use this module too
 
     return torch.from_numpy(np.empty(0, dtype)).dtype
@@ -99,28 +101,32 @@ def torch_dtype(dtype: Any) -> Any:
 def _dict_batch(value: Any, space: spaces.Dict, name: str) -> tuple[Any, bool]:
     keys = list(space.spaces)
     listed = _is_sequence(value)
-    for each in value if listed else [value]:
-        if not isinstance(each, Mapping):
-            raise ValueError(f"{name} should be a dict with keys {keys}, but is {each!r:.80}")
-        if missing := [key for key in keys if key not in each]:
+    items = value if listed else [value]
+    for item in items:
+        if not isinstance(item, Mapping):
+            raise ValueError(f"{name} should be a dict with keys {keys}, but is {item!r:.80}")
+        if missing := [key for key in keys if key not in item]:
             raise ValueError(f"{name} lacks the key {missing[0]!r}")
-        if extra := [key for key in each if key not in keys]:
+        if extra := [key for key in item if key not in keys]:
             raise ValueError(f"{name} has the key {extra[0]!r}, which is not in its space")
     if listed:
-        value = {key: [each[key] for each in value] for key in keys}
+        value = {key: [item[key] for item in value] for key in keys}
     parts, single = _parts_batch(value, space.spaces, name, listed)
     return dict(zip(keys, parts, strict=True)), single
 
 
 def _tuple_batch(value: Any, space: "spaces.Tuple[Any]", name: str) -> tuple[Any, bool]:
-    """A tuple is first read as the space's parts, and a list first as a list of observations."""
+    """Batch a value of a Tuple space, which may be its parts or a list of observations.
+
+    Where both readings fit, a tuple is the space's parts, and a list is a list of observations.
+    """
     part_spaces = dict(enumerate(space.spaces))
     readings = []
     if _is_sequence(value):
         if len(value) == len(space):
             readings.append((value, False))
-        if all(_is_sequence(each) and len(each) == len(space) for each in value):
-            columns = [[each[index] for each in value] for index in part_spaces]
+        if all(_is_sequence(item) and len(item) == len(space) for item in value):
+            columns = [[item[index] for item in value] for index in part_spaces]
             readings.insert(len(readings) if isinstance(value, tuple) else 0, (columns, True))
     errors = []
     for parts, listed in readings:
@@ -136,6 +142,7 @@ def _tuple_batch(value: Any, space: "spaces.Tuple[Any]", name: str) -> tuple[Any
 def _parts_batch(
     parts: Any, part_spaces: Mapping[Any, spaces.Space[Any]], name: str, listed: bool
 ) -> tuple[list[Any], bool]:
+    """Batch each part of a Dict or Tuple, and check that they agree on the batch size."""
     results = {
         key: as_batch(parts[key], space, f"{name}[{key!r}]") for key, space in part_spaces.items()
     }

@@ -16,7 +16,7 @@ _LUMA = (0.299, 0.587, 0.114)  # ITU-R 601, as in Pillow and OpenCV
 
 
 def channels_first(shape: tuple[int, ...]) -> bool:
-    """Of the two ends of a 3-axis image, the shorter holds the channels; in a tie, the last."""
+    """Whether an image's channels are its first axis: the shorter end, or in a tie the last."""
     return len(shape) == 3 and shape[0] < shape[2]
 
 
@@ -29,7 +29,10 @@ def image_size(space: Space) -> tuple[int, ...] | None:
 
 
 class ImageTransform:
-    """Part of the policy, so that a loaded one takes the env's own pictures."""
+    """Applies `env.grayscale` and `env.resize` to every image in an observation.
+
+    It is part of the policy, so that a loaded one takes the env's own pictures.
+    """
 
     def __init__(self, space: Space, config: EnvConfig) -> None:
         self.space = space  # of the result
@@ -59,6 +62,8 @@ class ImageTransform:
 
 
 class _OneImage:
+    """Turns one image part gray and resizes it, keeping its dtype and its order of axes."""
+
     def __init__(self, space: spaces.Box, config: EnvConfig) -> None:
         shape = space.shape
         self._first = channels_first(shape)
@@ -69,7 +74,12 @@ class _OneImage:
             )
         self._gray, self._resize = config.grayscale or channels == 1, config.resize
         size = tuple(config.resize or image_size(space) or shape)
-        shape = size if self._gray else (channels, *size) if self._first else (*size, channels)
+        if self._gray:
+            shape = size
+        elif self._first:
+            shape = (channels, *size)
+        else:
+            shape = (*size, channels)
         self.space = spaces.Box(
             space.low.min(), space.high.max(), shape, np.dtype(space.dtype).type
         )
@@ -84,5 +94,8 @@ class _OneImage:
             images = (red * _LUMA[0]).add_(green, alpha=_LUMA[1]).add_(blue, alpha=_LUMA[2])
         if self._resize is not None:
             images = functional.interpolate(images, self._resize, mode="bilinear", antialias=True)
-        images = images[:, 0] if self._gray else images if self._first else images.movedim(1, -1)
+        if self._gray:
+            images = images[:, 0]
+        elif not self._first:
+            images = images.movedim(1, -1)
         return (images if frames.is_floating_point() else images.round()).to(frames.dtype)

@@ -1,4 +1,4 @@
-"""The kinds of space that are told apart."""
+"""Telling apart the kinds of space: text, images, numbers and choices."""
 
 from typing import Any
 
@@ -29,15 +29,18 @@ class AnyText(spaces.Space[str]):
 
 
 def is_text(space: Space) -> bool:
+    """Whether a space holds strings, be it Gymnasium's Text or an env's own class."""
     dtype = getattr(space, "dtype", None)
     return dtype is not None and np.dtype(dtype).kind == "U"
 
 
 def is_byte_image(space: Space) -> bool:
+    """Whether a space is a Box of bytes with at least two axes."""
     return isinstance(space, spaces.Box) and space.dtype == np.uint8 and len(space.shape) >= 2
 
 
 def is_normalizable(space: Space) -> bool:
+    """Whether `ppo.normalize_observations` applies to a space: a Box that is no byte image."""
     return isinstance(space, spaces.Box) and not is_byte_image(space)
 
 
@@ -51,7 +54,7 @@ def choices(space: Space) -> list[tuple[int, int]]:
 
 
 def with_any_text(space: Space) -> Space:
-    """`space` with AnyText for each space of strings that is not Gymnasium's own."""
+    """Replace each space of strings that is not Gymnasium's Text by AnyText."""
     if isinstance(space, spaces.Dict):
         return spaces.Dict([(key, with_any_text(part)) for key, part in space.spaces.items()])
     if isinstance(space, spaces.Tuple):

@@ -1,4 +1,4 @@
-"""A space as its parts: the spaces at the ends of its Dicts and Tuples."""
+"""Treating a nested space as a flat dict of its parts: the leaves of its Dicts and Tuples."""
 
 import functools
 import operator
@@ -26,7 +26,9 @@ _Path = tuple[Any, ...]
 
 
 class Layout:
-    """A part is named by its keys and positions, joined by dots; a plain space's one part by "".
+    """Names the parts of a space, and converts between nested values and packed arrays.
+
+    A part is named by its keys and positions, joined by dots; a plain space's one part by "".
 
     Dict keys are sorted, so the order in which a Dict was built plays no part.
     """
@@ -42,7 +44,7 @@ class Layout:
             self.parts[name], self._paths[name] = part, path
 
     def check_supported(self, role: str) -> None:
-        """`role` is "observation" or "action"."""
+        """Raise unless every part can serve in its `role`: "observation" or "action"."""
         if not self.parts:
             raise ConfigError(f"the {role} space, {self.space}, is empty", "env.id")
         for name, part in self.parts.items():
@@ -73,38 +75,39 @@ class Layout:
         return True
 
     def pack(self, parts: Mapping[str, Any]) -> Array:
-        """An ArrayDict, or a plain space's one array."""
+        """Pack arrays by part name into an ArrayDict, or into a plain space's one array."""
         return ArrayDict(dict(parts)) if self.nested else parts[""]
 
     def batch(self, value: Any, name: str = "observation") -> tuple[Array, bool]:
-        """One value or many as checked, packed arrays, and whether it was one. Text is objects."""
+        """Check and pack one value or many. Returns the batch, and whether it was one value."""
         batch, single = as_batch(value, self.space, name)
         parts = {n: functools.reduce(operator.getitem, p, batch) for n, p in self._paths.items()}
         texts = {n: np.array(part, object) for n, part in parts.items() if isinstance(part, tuple)}
         return self.pack(parts | texts), single
 
     def join(self, parts: Mapping[str, Any]) -> Any:
-        """The space's dicts and tuples, around these parts."""
+        """Nest values by part name in dicts and tuples, as the space nests its parts."""
         return _nest(self.space, (), parts)
 
     def join_spaces(self, parts: Mapping[str, Space]) -> Space:
-        """The space with other parts. Of its Dicts, only the keys that lead to these are kept."""
+        """Build a space like this one from other parts. A Dict key without any is left out."""
         return _nest_spaces(self.space, (), parts)
 
     def members(self, batch: Array) -> list[Any]:
-        """Packed NumPy arrays as a list of members of the space."""
+        """Unpack a batch of NumPy arrays into a list of members of the space."""
         if not self.nested:
-            return _rows(batch, self.space)
-        columns = [_rows(batch[name], part) for name, part in self.parts.items()]
+            return _part_members(batch, self.space)
+        columns = [_part_members(batch[name], part) for name, part in self.parts.items()]
         rows = zip(*columns, strict=True)
         return [self.join(dict(zip(self.parts, row, strict=True))) for row in rows]
 
     def nested_batch(self, batch: Array) -> Any:
-        """Packed arrays as a vector env takes them."""
+        """Unpack a batch into dicts and tuples of arrays, as a vector env takes them."""
         return self.join(arrays.named(batch))
 
 
 def is_below(name: str, key: str) -> bool:
+    """Whether the part `name` is `key` itself, or is nested inside it."""
     return name == key or name.startswith(f"{key}.")
 
 
@@ -140,7 +143,7 @@ def _nest_spaces(space: Space, path: _Path, parts: Mapping[str, Space]) -> Space
     return parts.get(_name(path), space)
 
 
-def _rows(batch: Any, space: Space) -> list[Any]:
+def _part_members(batch: Any, space: Space) -> list[Any]:
     if isinstance(space, spaces.Discrete):
         return list(batch.tolist())  # ints, which envs check faster than NumPy's
     return list(batch) if batch.ndim > 1 else list(map(np.asarray, batch))

@@ -17,26 +17,32 @@ MASK_KEY = "action_mask"
 
 
 class MaskFormat:
-    """The choices are the numbers of the Discrete and MultiDiscrete parts, in the parts' order."""
+    """Converts the masks that envs give to rows of bools, and checks them.
+
+    A choice is one number of a Discrete or MultiDiscrete part. A row has the choices in the parts'
+    order.
+    """
 
     def __init__(self, action_space: Space) -> None:
         self.layout = Layout(action_space)
-        self._choices = [each for part in self.layout.parts.values() for each in choices(part)]
+        self._choices = [choice for part in self.layout.parts.values() for choice in choices(part)]
         edges = [0, *itertools.accumulate(count for _, count in self._choices)]
         self._slices = list(itertools.starmap(slice, itertools.pairwise(edges)))
         self.size = edges[-1]
 
     def row(self, mask: Any) -> Array:
-        """One env's mask: flat, as in sb3-contrib, or nested like the space, as in Gymnasium."""
+        """Convert one env's mask: flat, as in sb3-contrib, or nested, as in Gymnasium."""
         return self._checked(_flatten(mask, ()), ())
 
     def rows(self, masks: Any, count: int) -> Array:
-        """`count` masks: an array, a list of masks, or a dict or tuple of arrays."""
+        """Convert `count` masks: an array, a list of masks, or a dict or tuple of arrays."""
         listed = isinstance(masks, list) or getattr(masks, "dtype", None) == np.dtype(object)
-        if listed or (isinstance(masks, tuple) and all(np.ndim(each) == 1 for each in masks)):
+        if listed or (isinstance(masks, tuple) and all(np.ndim(mask) == 1 for mask in masks)):
             # A vector env's info holds None for an env that gave no mask.
-            every = np.ones(self.size, bool)
-            masks = arrays.concatenate([self.row(every if m is None else m)[None] for m in masks])
+            all_legal = np.ones(self.size, bool)
+            masks = arrays.concatenate(
+                [self.row(all_legal if mask is None else mask)[None] for mask in masks]
+            )
         return self._checked(_flatten(masks, (count,)), (count,))
 
     def in_observations(self, batch: Array) -> Array | None:
@@ -53,8 +59,12 @@ class MaskFormat:
         return empty
 
     def allows(self, row: Array, action: Any) -> bool:
+        """Whether one env's mask allows an action."""
         parts = arrays.named(self.layout.batch(action, "action")[0])
-        values = [v for n, s in self.layout.parts.items() if choices(s) for v in parts[n].ravel()]
+        values = []
+        for name, space in self.layout.parts.items():
+            if choices(space):
+                values.extend(parts[name].ravel())
         chosen = zip(self._slices, values, self._choices, strict=True)
         return all(row[choice][value - start] for choice, value, (start, _) in chosen)
 
@@ -71,19 +81,21 @@ class MaskFormat:
 
 
 class RandomActions:
-    """Seeded, uniformly random actions, among the legal ones where there is a mask."""
+    """Draws seeded, uniformly random actions, among the legal ones where there is a mask."""
 
     def __init__(self, action_space: Space, seed: int) -> None:
         self._layout = Layout(copy.deepcopy(action_space))
         self._layout.space.seed(seed)
 
     def __call__(self, count: int, masks: NDArray[np.bool_] | None) -> Array:
-        """Packed arrays, [count, ...]."""
+        """Draw a packed batch of `count` actions."""
         parts, offset = {}, 0
         for name, space in self._layout.parts.items():
             parts[name] = np.array([space.sample() for _ in range(count)])
-            for column, (start, size) in enumerate(choices(space) if masks is not None else []):
-                assert masks is not None
+            if masks is None:
+                continue
+            for column, (start, size) in enumerate(choices(space)):
+                # Draws are below 1, so adding the mask lets a legal value win.
                 draws = space.np_random.random((count, size)) + masks[:, offset : offset + size]
                 parts[name].reshape(count, -1)[:, column] = start + draws.argmax(1)
                 offset += size
@@ -91,6 +103,7 @@ class RandomActions:
 
 
 def _flatten(mask: Any, leading: tuple[int, ...]) -> Array:
+    """Concatenate a mask's parts into one array of [*leading, entry]."""
     if isinstance(mask, Mapping):
         # In a vector env's info, "_key" says which envs gave "key".
         markers = {f"_{key}" for key in mask}

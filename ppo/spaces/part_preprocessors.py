@@ -24,7 +24,7 @@ _SENTENCES_CACHED = 10_000
 
 
 class Preprocessor(ABC):
-    """From observations to float32 network inputs, in two halves.
+    """Converts observations to float32 network inputs, in two stages.
 
     `store` gives the compact tensors that a rollout keeps: bytes, indices, token ids. `encode`
     widens those, a minibatch at a time and with tensor operations alone.
@@ -37,7 +37,7 @@ class Preprocessor(ABC):
         self.size = size
 
     def transform(self, observation: Any) -> Any:
-        """One observation, a list of them or a nested batch. Tensors give tensors."""
+        """Encode one observation, a list of them or a nested batch. Tensors give tensors."""
         batch, single = self.layout.batch(observation)
         result = arrays.each(torch.Tensor.float, self.encode(self.store(batch)))
         if not any(map(arrays.is_tensor, arrays.named(batch).values())):
@@ -47,26 +47,31 @@ class Preprocessor(ABC):
 
     @abstractmethod
     def store(self, batch: Array) -> Array:
-        """New tensors, from a batch as `Layout.batch` gives it."""
+        """Copy a batch, as `Layout.batch` gives it, into compact tensors."""
 
     @abstractmethod
     def encode(self, stored: Array) -> Array:
-        """[..., *stored_shape] to [..., *shape]."""
+        """Convert stored tensors, [..., *stored_shape], to network inputs, [..., *shape]."""
 
     @abstractmethod
     def blank(self, *leading: int) -> Array:
-        """Stored zeros, to size things by."""
+        """A stored batch of zeros with these leading axes, from which to size buffers."""
 
 
 class Part(Preprocessor):
-    """Where `table_sizes` is not empty, `encode` gives indices for the network to embed."""
+    """The preprocessor of one part of an observation.
+
+    Where `table_sizes` is not empty, `encode` gives indices for the network to embed.
+    """
 
     table_sizes: tuple[int, ...] = ()
 
     def __init__(self, space: Space, low: Any, high: Any, shape: tuple[int, ...], dtype: Any):
         limit = np.finfo(np.float32).max
-        low, high = (np.broadcast_to(np.asarray(each, float), shape) for each in (low, high))
-        low, high = (np.where(abs(b) > limit, np.copysign(np.inf, b), b) for b in (low, high))
+        low, high = (np.broadcast_to(np.asarray(bound, float), shape) for bound in (low, high))
+        low, high = (
+            np.where(abs(bound) > limit, np.copysign(np.inf, bound), bound) for bound in (low, high)
+        )
         result = spaces.Box(low.astype(np.float32), high.astype(np.float32), shape)
         super().__init__(space, result, shape, math.prod(shape))
         self.stored_shape: tuple[int, ...] = space.shape or ()
@@ -81,11 +86,12 @@ class Part(Preprocessor):
         return torch.zeros((*leading, *self.stored_shape), dtype=self.dtype)
 
     def leading(self, stored: torch.Tensor) -> torch.Size:
+        """The batch axes of a stored tensor."""
         return stored.shape[: stored.ndim - len(self.stored_shape)]
 
 
 class Numbers(Part):
-    """A Box or MultiBinary space, as it is. float64 stays until it has been normalised."""
+    """Passes on the numbers of a Box or MultiBinary. float64 is kept until it is normalised."""
 
     def __init__(self, space: Space) -> None:
         low, high = (space.low, space.high) if isinstance(space, spaces.Box) else (0, 1)
@@ -97,7 +103,7 @@ class Numbers(Part):
 
 
 class Pixels(Part):
-    """Byte images, scaled to [0, 1]. They stay bytes until then: a quarter of the memory."""
+    """Scales byte images to [0, 1]. They are stored as bytes, in a quarter of the memory."""
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space, 0, 1, space.shape, np.uint8)
@@ -111,7 +117,7 @@ class Pixels(Part):
 
 
 class Symbols(Part):
-    """A byte image whose values name things, as in MiniGrid. Each value becomes a channel."""
+    """One-hot encodes a byte image of ids, as in MiniGrid: each id becomes a channel."""
 
     def __init__(self, space: spaces.Box, symbols: int) -> None:
         self.symbols, self._first = symbols, channels_first(space.shape)
@@ -134,7 +140,10 @@ class Symbols(Part):
 
 
 class Choices(Part):
-    """Discrete or MultiDiscrete: one-hot, or indices from 0 if one has over `limit` values."""
+    """One-hot encodes a Discrete or MultiDiscrete space.
+
+    If one of its numbers has over `limit` values, it gives indices from 0 instead.
+    """
 
     def __init__(self, space: Space, limit: int) -> None:
         counts = [count for _, count in choices(space)]
@@ -150,7 +159,9 @@ class Choices(Part):
         else:
             super().__init__(space, 0, 1, (sum(counts),), np.int64)
         # Neighbours with the same values are encoded together: a whole board in one operation.
-        self._runs = [(*each, len(list(run))) for each, run in itertools.groupby(choices(space))]
+        self._runs = [
+            (*choice, len(list(run))) for choice, run in itertools.groupby(choices(space))
+        ]
 
     def encode(self, stored: torch.Tensor) -> torch.Tensor:
         pieces = stored.reshape(*self.leading(stored), -1).split([n for *_, n in self._runs], -1)
@@ -169,7 +180,7 @@ class Choices(Part):
 
 
 class Tokens(Part):
-    """Text as `length` token ids, padded at the end."""
+    """Encodes text as `length` token ids, padded at the end."""
 
     def __init__(self, space: Space, vocabulary: Vocabulary, length: int, characters: bool) -> None:
         super().__init__(space, 0, len(vocabulary) - 1, (length,), np.int64)
@@ -190,10 +201,11 @@ class Tokens(Part):
         return stored
 
     def read(self, ids: torch.Tensor) -> str:
-        """The text as the network gets it."""
+        """Turn token ids back into text, to show what the network gets."""
         return self.write(self.vocabulary.decode(ids.tolist()))
 
     def write(self, tokens: list[str]) -> str:
+        """Join tokens into text."""
         return ("" if self.characters else " ").join(tokens)
 
     def _ids(self, text: str) -> Any:
@@ -209,9 +221,11 @@ class Tokens(Part):
 
 
 def array_part(space: Space, one_hot_limit: int, image_symbols: int) -> Part:
+    """Choose the preprocessor for a part that is not text."""
     if choices(space):
         return Choices(space, one_hot_limit)
     if isinstance(space, spaces.Box) and is_byte_image(space):
-        symbolic = image_symbols and len(space.shape) <= 3
-        return Symbols(space, image_symbols) if symbolic else Pixels(space)
+        if image_symbols and len(space.shape) <= 3:
+            return Symbols(space, image_symbols)
+        return Pixels(space)
     return Numbers(space)

@@ -1,4 +1,4 @@
-"""From any supported observation space to the numbers that a network takes."""
+"""The preprocessors of whole observation spaces, nested or not."""
 
 from collections.abc import Iterable
 
@@ -18,7 +18,7 @@ _DEFAULT_MAX_TOKENS = 64
 
 
 class Stacking(Preprocessor):
-    """Each part in its own shape. It also takes batches that lack some parts."""
+    """Encodes each part of an observation in its own shape. A batch may lack some parts."""
 
     def __init__(self, layout: Layout, parts: dict[str, Part]) -> None:
         super().__init__(
@@ -41,7 +41,7 @@ class Stacking(Preprocessor):
 
 
 class Flattening(Stacking):
-    """All parts in one vector."""
+    """Encodes all parts of an observation into one vector."""
 
     def __init__(self, layout: Layout, parts: dict[str, Part]) -> None:
         super().__init__(layout, parts)
@@ -52,8 +52,11 @@ class Flattening(Stacking):
         self.observation_space, self.shape = spaces.Box(low, high), (self.size,)
 
     def encode(self, stored: Array) -> torch.Tensor:
-        pairs = [(self.parts[name], each) for name, each in arrays.named(stored).items()]
-        return torch.cat([p.encode(x).reshape(*p.leading(x), p.size).float() for p, x in pairs], -1)
+        vectors = []
+        for name, tensor in arrays.named(stored).items():
+            part = self.parts[name]
+            vectors.append(part.encode(tensor).reshape(*part.leading(tensor), part.size).float())
+        return torch.cat(vectors, -1)
 
 
 def get_preprocessor(
@@ -66,7 +69,7 @@ def get_preprocessor(
     one_hot_limit: int = 1024,
     image_symbols: int = 0,
 ) -> Stacking:
-    """The preprocessor of an observation space. The keywords are the `network` keys of a config.
+    """Build the preprocessor of an observation space. The keywords are a config's `network` keys.
 
     "flatten" gives one vector. "stack" keeps each part's shape, in the space's dicts and tuples.
     Without a vocabulary, a Text space is read as characters.

@@ -1,4 +1,4 @@
-"""Spaces as tensors and plain data, which a checkpoint can hold."""
+"""Converting spaces to and from tensors and plain data, which a checkpoint can hold."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from ppo.spaces.kinds import AnyText, Space
 
 
 def space_to_data(space: Space) -> dict[str, Any]:
+    """Describe a space in data that `torch.load` reads with `weights_only`."""
     if isinstance(space, spaces.Dict):
         return {"type": "Dict", "parts": {k: space_to_data(s) for k, s in space.spaces.items()}}
     if isinstance(space, spaces.Tuple):
@@ -30,6 +31,7 @@ def space_to_data(space: Space) -> dict[str, Any]:
 
 
 def space_from_data(data: dict[str, Any]) -> Space:
+    """Rebuild the space that `space_to_data` described."""
     match data["type"]:
         case "Dict":
             return spaces.Dict([(k, space_from_data(part)) for k, part in data["parts"].items()])

@@ -1,4 +1,4 @@
-"""Tokens to ids and back."""
+"""Splitting text into tokens, and converting tokens to ids and back."""
 
 import operator
 import re
@@ -14,14 +14,15 @@ _TOKEN = re.compile(TOKEN_PATTERN)
 
 
 def split_words(text: str) -> list[str]:
-    """Words, single punctuation marks and the special tokens."""
+    """Split text into words, single punctuation marks and special tokens."""
     return _TOKEN.findall(text)
 
 
 class Vocabulary:
-    """`<pad>`, `<unk>` and `<mask>` have ids 0, 1 and 2, however they are spelt; `tokens` follow.
+    """A fixed list of tokens, each with its position as its id.
 
-    It never changes. Two are equal if they give the same tokens the same ids.
+    `<pad>`, `<unk>` and `<mask>` have ids 0, 1 and 2, however they are spelt; `tokens` follow. Two
+    vocabularies are equal if they give the same tokens the same ids.
     """
 
     PAD, UNK, MASK = range(3)
@@ -35,7 +36,7 @@ class Vocabulary:
 
     @classmethod
     def from_texts(cls, texts: Iterable[str]) -> Self:
-        """The words of `texts`, in lower case and sorted."""
+        """Build a vocabulary of the words in `texts`, in lower case and sorted."""
         texts = [texts] if isinstance(texts, str) else texts
         return cls(sorted({word.lower() for text in texts for word in split_words(text)}))
 
@@ -45,7 +46,7 @@ class Vocabulary:
 
     def decode(self, ids: Iterable[int]) -> list[str]:
         """The tokens of `ids`, without padding."""
-        indices = [operator.index(each) for each in ids]
+        indices = [operator.index(token_id) for token_id in ids]
         for index in indices:
             if not 0 <= index < len(self):
                 raise ValueError(f"there is no id {index}; the last is {len(self) - 1}")
@@ -70,7 +71,7 @@ class Vocabulary:
         return iter(self.tokens)
 
     def __add__(self, other: "Vocabulary") -> Self:
-        """The tokens of both. Those of the left one keep their ids."""
+        """Merge two vocabularies. The tokens of the left one keep their ids."""
         if not isinstance(other, Vocabulary):
             return NotImplemented
         return type(self)([*self, *other])
@@ -89,6 +90,7 @@ class Vocabulary:
 
 
 def _spelling(token: str) -> str:
+    """Spell a special token in the standard way, so that `[PAD]` becomes `<pad>`."""
     if not isinstance(token, str):
         raise TypeError(f"a token is text, not {token!r}")
     return f"<{token[1:-1].lower()}>" if _SPECIAL_TOKEN.fullmatch(token) else str(token)

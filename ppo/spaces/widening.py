@@ -2,6 +2,7 @@
 
 A minibatch of images takes tens of megabytes as floats. Freed and allocated anew for each step,
 it leaves holes in glibc's heap that are just too small for the next one, and the process grows.
+Tuning glibc with `mallopt`, as a run does, saves page faults but does not prevent this.
 """
 
 import weakref
@@ -17,22 +18,27 @@ _spare: deque[NDArray[np.float32]] = deque(maxlen=1)
 
 
 def as_floats(source: torch.Tensor) -> torch.Tensor:
-    """`source.float()`. The memory is used again only once nothing refers to the result."""
+    """Return `source.float()`, in reused memory if it is large.
+
+    The memory is used again only once nothing refers to the result.
+    """
     if not _runs_plainly(source) or (count := source.numel()) < _LEAST_NUMBERS:
         return source.float()
-    lent = (block := _take_block(count))[:count]
+    block = _take_block(count)
+    lent = block[:count]
     weakref.finalize(lent, _spare.append, block)
     strides = torch.empty_like(source, device="meta").stride()
     return torch.from_numpy(lent).as_strided(source.shape, strides).copy_(source)
 
 
 def _runs_plainly(source: torch.Tensor) -> bool:
-    """A recording, an outline or an export must see an ordinary conversion."""
+    """Whether this is a CPU tensor that no tracer watches: one must see a plain conversion."""
     watched = torch.compiler.is_compiling() or torch.overrides.has_torch_function((source,))
     return not watched and type(source) is torch.Tensor and source.is_cpu
 
 
 def _take_block(count: int) -> NDArray[np.float32]:
+    """The spare block if it has room for `count` floats, and otherwise a new, aligned one."""
     try:
         if len(block := _spare.pop()) >= count:
             return block

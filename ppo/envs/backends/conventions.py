@@ -1,4 +1,4 @@
-"""What to tell the author of an env that breaks Gymnasium's conventions."""
+"""Checking what an env returns against Gymnasium's API, with advice for its author."""
 
 import traceback
 from collections.abc import Mapping
@@ -20,6 +20,7 @@ _SEED = (
 
 
 def unpack_step(result: Any, env: int) -> tuple[Any, float, bool, bool, Mapping[str, Any]]:
+    """Check the result of `step()`, and convert its reward to a float and its flags to bools."""
     if type(result) is not tuple or len(result) != 5 or type(result[4]) is not dict:
         check_count(result, f"Env {env}", "step")
     observation, reward, terminated, truncated, info = result
@@ -37,15 +38,19 @@ def unpack_step(result: Any, env: int) -> tuple[Any, float, bool, bool, Mapping[
 
 
 def check_count(result: Any, who: str, method: str) -> None:
-    """That `step` or `reset` returned the right number of values, with a dict at the end."""
+    """Raise unless `step` or `reset` returned the right number of values, with a dict last."""
     count = 5 if method == "step" else 2
     fits = isinstance(result, tuple | list) and len(result) == count
     if not fits or not isinstance(result[-1], Mapping):
-        raise PPOError(f"{who} returned {_describe(result)}. {_RULES[method]}")
+        raise PPOError(f"{who} returned {_describe_result(result)}. {_RULES[method]}")
 
 
 def explain(error: BaseException, env: int | None, method: str) -> PPOError:
-    """An EnvError, unless a wrapper tripped over a mistake that no restart would cure."""
+    """Turn an exception from an env into the error to raise.
+
+    That is an EnvError, which a restart may mend. But if a wrapper tripped over a misuse of the
+    API, no restart would help, and it is a plain PPOError that says what to change.
+    """
     if isinstance(error, PPOError):
         return error
     who = "The vector env" if env is None else f"Env {env}"
@@ -60,7 +65,7 @@ def explain(error: BaseException, env: int | None, method: str) -> PPOError:
     return EnvError(f"{who} failed in {method}():\n{trace}", env)
 
 
-def _describe(value: Any) -> str:
+def _describe_result(value: Any) -> str:
     if isinstance(value, tuple | list):
-        return f"{len(value)} values ({', '.join(type(each).__name__ for each in value[:6])})"
+        return f"{len(value)} values ({', '.join(type(item).__name__ for item in value[:6])})"
     return "None" if value is None else f"one {type(value).__name__}"

@@ -1,4 +1,4 @@
-"""envpool's C++ reimplementations of standard envs."""
+"""The envpool backend: C++ reimplementations of standard envs, stepped in threads."""
 
 import importlib
 import warnings
@@ -30,7 +30,10 @@ def open_envpool(builder: EnvBuilder, count: int) -> Backend:
 
 
 class EnvpoolBackend(Backend):
-    """Takes its spaces from `model`, the Gymnasium env on which the policy will be scored."""
+    """Steps an envpool pool.
+
+    It takes its spaces from `model`, the Gymnasium env on which the policy will be scored.
+    """
 
     name = "envpool"
     parallel = True
@@ -103,6 +106,7 @@ class EnvpoolBackend(Backend):
             _ = self._pool.observation_space  # built on first use, which is when it warns
 
     def _frames(self, observations: Array) -> Array:
+        """Pack observations, without the axis of envpool's stack of one Atari frame."""
         count = len(observations)
         return self._batch(
             observations.reshape(count, *(self.observation_space.shape or ())), count

@@ -1,4 +1,4 @@
-"""An env's own vector implementation, such as Gymnasium's CartPole and ALE's."""
+"""The native backend: an env's own vector implementation, such as CartPole's and ALE's."""
 
 from typing import Any
 
@@ -66,7 +66,10 @@ def open_native(builder: EnvBuilder, count: int) -> VectorBackend:
 
 
 class _CartPole(VectorBackend):
-    """Resets ended envs at once, which Gymnasium's class cannot, so that no step is wasted."""
+    """Gymnasium's vector CartPole, with ended envs reset at once so that no step is wasted.
+
+    Its class cannot reset single envs, so this one writes to its state.
+    """
 
     envs: Any
 
@@ -82,9 +85,9 @@ class _CartPole(VectorBackend):
 
     def restart(self, envs: Array) -> Array:
         poles = self.envs
-        fresh = poles.np_random.uniform(poles.low, poles.high, (4, envs.sum()))
-        poles.state[:, envs], poles.steps[envs], poles.prev_done[envs] = fresh, 0, False
-        return fresh.T.astype(np.float32)
+        first_states = poles.np_random.uniform(poles.low, poles.high, (4, envs.sum()))
+        poles.state[:, envs], poles.steps[envs], poles.prev_done[envs] = first_states, 0, False
+        return first_states.T.astype(np.float32)
 
     def state_dict(self) -> dict[str, Any]:
         poles = self.envs
@@ -104,7 +107,7 @@ class _CartPole(VectorBackend):
 
 
 class _Atari(VectorBackend):
-    """Drops the axis of ALE's own stack of one frame."""
+    """ALE's vector env, without the axis of its own stack of one frame."""
 
     def __init__(self, envs: Any, config: Config, owned: bool) -> None:
         super().__init__(envs, config, owned)

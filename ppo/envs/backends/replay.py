@@ -1,5 +1,7 @@
-"""The episodes under way, as seeds and actions. Replaying those restores an env without pickle,
-which loses the state of MuJoCo and ALE envs in silence."""
+"""Recording the episodes under way as seeds and actions, so that a resume can replay them.
+
+Pickling an env would not do: it silently loses the state of MuJoCo and ALE envs.
+"""
 
 from typing import Any
 
@@ -14,7 +16,11 @@ _LEAST_ROOM = 256  # steps
 
 
 class ReplayLog:
-    """Env i's episodes have the seeds of `first_seeds[i]`. Up to `limit` steps are replayed."""
+    """Keeps the seed and the actions of each env's current episode.
+
+    The seeds of env i's episodes are derived from `first_seeds[i]`. An episode of more than `limit`
+    steps cannot be replayed.
+    """
 
     def __init__(self, first_seeds: list[int], limit: int) -> None:
         self.first_seeds = first_seeds
@@ -27,7 +33,10 @@ class ReplayLog:
         self._began = [0] * len(first_seeds)  # the row of each episode's first step; may be below 0
 
     def begin(self, env: int) -> int | None:
-        """The seed of that env's next episode. With nothing to replay, only the first has one."""
+        """Note that an env starts an episode, and return the seed for it.
+
+        When replay is off, only an env's first episode has a seed.
+        """
         self._began[env], self.returns[env] = self._steps, 0
         episode = self.episodes[env]
         self.episodes[env] += 1
@@ -35,22 +44,22 @@ class ReplayLog:
         return episode_seed(self.first_seeds[env], episode) if seeded else None
 
     def note(self, actions: Array) -> None:
-        """Before each step of all envs, since an env may edit its action."""
+        """Record the actions of all envs. Call it before the step: an env may edit its action."""
         if self._actions is None or self._steps == len(self._actions):
             self._make_room(actions)
         self._actions[self._steps] = actions
         self._steps += 1
 
     def entries(self) -> list[dict[str, Any]]:
-        """One for each env. Its actions are None if there are none, or too many."""
+        """Each env's current episode, for saving. Its actions are None if none or too many."""
         entries = []
         for env, began in enumerate(self._began):
             steps, actions = self._steps - began, None
             if 0 < steps <= self._limit:
                 actions = arrays.copy(self._actions[began : self._steps, env])
             seeds = {"first_seed": self.first_seeds[env], "episode": self.episodes[env] - 1}
-            own = {"steps": steps, "actions": actions, "return": float(self.returns[env])}
-            entries.append(seeds | own)
+            played = {"steps": steps, "actions": actions, "return": float(self.returns[env])}
+            entries.append(seeds | played)
         return entries
 
     def adopt(self, entries: list[dict[str, Any]]) -> None:
@@ -61,7 +70,7 @@ class ReplayLog:
         for env, entry in enumerate(entries):
             if entry["steps"]:
                 if self._actions is None:
-                    self._actions = _block(entry["actions"], self._steps, len(entries))
+                    self._actions = _zero_actions(entry["actions"], self._steps, len(entries))
                 self._actions[self._began[env] :, env] = entry["actions"]
 
     def _make_room(self, actions: Array) -> None:
@@ -69,12 +78,12 @@ class ReplayLog:
         size = sum(part.nbytes for part in arrays.named(actions).values())
         self._limit = min(self._limit, _MOST_BYTES // size)
         kept = min(self._steps - min(self._began), self._limit)
-        block = _block(actions, kept + max(kept, _LEAST_ROOM), len(actions))
+        block = _zero_actions(actions, kept + max(kept, _LEAST_ROOM), len(actions))
         if kept:
             block[:kept] = self._actions[self._steps - kept :]
         self._began = [row - (self._steps - kept) for row in self._began]
         self._actions, self._steps = block, kept
 
 
-def _block(like: Array, steps: int, envs: int) -> Array:
+def _zero_actions(like: Array, steps: int, envs: int) -> Array:
     return arrays.each(lambda part: np.zeros((steps, envs, *part.shape[1:]), part.dtype), like)

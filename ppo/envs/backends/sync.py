@@ -1,4 +1,4 @@
-"""Envs stepped one after another in this process."""
+"""The sync backend: envs stepped one after another in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -43,7 +43,9 @@ def open_sync(builder: EnvBuilder, count: int) -> Backend:
 
 
 class SyncBackend(Backend):
-    """Every observation is copied as it arrives, since an env may go on editing its array.
+    """Steps a list of Gymnasium envs in turn, and replaces those that fail.
+
+    Every observation is copied as it arrives, since an env may go on editing its array.
 
     `build(index)` makes the env that replaces a failed one. In a worker, `first_index` is the
     number that its first env has among all envs.
@@ -69,9 +71,9 @@ class SyncBackend(Backend):
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ConfigError("the env function must build a new env on every call")
         for index, env in enumerate(envs, first_index):
-            own = (with_any_text(env.observation_space), env.action_space)
-            if own != (self.observation_space, self.action_space):
-                raise ConfigError(f"env {index} has other spaces than env {first_index}: {own}")
+            spaces = (with_any_text(env.observation_space), env.action_space)
+            if spaces != (self.observation_space, self.action_space):
+                raise ConfigError(f"env {index} has other spaces than env {first_index}: {spaces}")
 
     def reset(self, seed: int) -> Array:
         first = seed + self._first_index
@@ -80,7 +82,8 @@ class SyncBackend(Backend):
 
     def step(self, actions: Array) -> Step:
         self._replay_log.note(actions)
-        transitions, crashed = [], None
+        transitions = []
+        crashed: NDArray[np.bool_] | None = None
         watched: dict[str, Any] = {}
         for index, action in enumerate(self.action_layout.members(actions)):
             try:
@@ -88,9 +91,9 @@ class SyncBackend(Backend):
             except EnvError as error:
                 self._replace(index, error)
                 transitions.append((self._begin_episode(index), 0.0, False, True))
-                crashed = (np.arange(self.num_envs) == index) | (
-                    False if crashed is None else crashed
-                )
+                if crashed is None:
+                    crashed = np.zeros(self.num_envs, bool)
+                crashed[index] = True
         next_observations, *others = zip(*transitions, strict=True)
         rewards, terminated, truncated = map(np.array, others)
         self._replay_log.returns += rewards
@@ -122,6 +125,7 @@ class SyncBackend(Backend):
     def _step_one(
         self, index: int, action: Any, watched: dict[str, Any]
     ) -> tuple[Any, float, bool, bool]:
+        """Step one env, and add its watched `info` values to `watched`."""
         number = self._announce(index)
         try:
             result = self.envs[index].step(action)
@@ -148,11 +152,13 @@ class SyncBackend(Backend):
         return snapshot(observation)
 
     def _announce(self, index: int) -> int:
+        """Record in `progress` that an env is about to be called, and return its number."""
         self.progress[0] = number = self._first_index + index
         self.progress[1] += 1
         return number
 
     def _begin_episode(self, index: int) -> Any:
+        """Reset one env, replacing it for as long as it fails and restarts are left."""
         while True:
             try:
                 return self._reset_one(index)
@@ -172,6 +178,7 @@ class SyncBackend(Backend):
             self._replace(index, EnvError(f"Env {number} could not be rebuilt: {failure}", number))
 
     def _replay(self, index: int, entry: dict[str, Any]) -> Any:
+        """Replay one env's saved episode, check that it went as before, and return where it is."""
         who, actions = f"env {self._first_index + index}", entry["actions"]
         if entry["steps"] and actions is None:
             raise NotRestorable(
@@ -179,7 +186,8 @@ class SyncBackend(Backend):
                 "env.max_replay_steps)"
             )
         observation, total = self._begin_episode(index), 0.0
-        for action in [] if actions is None else self.action_layout.members(copy(actions)):
+        recorded = [] if actions is None else self.action_layout.members(copy(actions))
+        for action in recorded:
             try:
                 observation, reward, *ends = self._step_one(index, action, {})
             except PPOError as error:
@@ -213,6 +221,7 @@ class SyncBackend(Backend):
 
 
 def saved_episodes(state: dict[str, Any]) -> list[dict[str, Any]]:
+    """The replay log's entries in a backend's saved state."""
     if "episodes" not in state:
         raise NotRestorable("the envs were saved by another kind of backend")
     return list(state["episodes"])

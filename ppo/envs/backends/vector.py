@@ -1,4 +1,4 @@
-"""A Gymnasium VectorEnv, in any autoreset mode, on NumPy arrays or torch tensors."""
+"""The backend for a Gymnasium VectorEnv: any autoreset mode, on arrays or tensors."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,7 +18,11 @@ from ppo.spaces.mask_format import MASK_KEY
 
 
 class VectorBackend(Backend):
-    """The vector env is closed with the backend only if it is `owned`."""
+    """Steps a Gymnasium VectorEnv, and translates its autoreset mode into `Step`'s convention.
+
+    The vector env is closed with the backend only if it is `owned`. Unless it is exactly
+    Gymnasium's sync or async class, the constructor resets it once, with seed 0.
+    """
 
     name = "vector"
     envs: VectorEnv[Any, Any, Any]
@@ -137,6 +141,7 @@ class VectorBackend(Backend):
         return AutoresetMode(mode)
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """Call the vector env's `step` or `reset`, and explain a failure."""
         try:
             result = getattr(self.envs, method)(*args, **kwargs)
         except Exception as error:
@@ -168,6 +173,7 @@ class VectorBackend(Backend):
         return arrays.copy(self._batch(observations, count))
 
     def _final_observations(self, infos: Mapping[str, Any], ended: Array) -> Array:
+        """The last observations of the `ended` episodes, which same-step autoreset puts in info."""
         if "final_obs" not in infos:
             raise PPOError(
                 "The vector env declares same-step autoreset, but ended an episode without "
@@ -176,16 +182,16 @@ class VectorBackend(Backend):
         final = infos["final_obs"]
         if self.observation_layout.nested and isinstance(final, Mapping | tuple):
             batch = self._copy(final, self.num_envs)[ended]
-        elif isinstance(final, list | tuple) or arrays.is_text_array(
-            final
-        ):  # objects, one for each env
-            final = [each for each, over in zip(final, ended.tolist(), strict=True) if over]
+        elif isinstance(final, list | tuple) or arrays.is_text_array(final):  # an object per env
+            pairs = zip(final, ended.tolist(), strict=True)
+            final = [observation for observation, over in pairs if over]
             batch = self._copy(final, len(final))
         else:
             batch = self._copy(final[ended], int(ended.sum()))
         return batch if self.device is None else self._as_tensor(batch)
 
     def _check_final_observations(self, step: Step) -> None:
+        """At the first truncation, warn if the reset seems to have overwritten `final_obs`."""
         if self._distrust_final and (cut := step.truncated).any():
             self._distrust_final = False
             compared = step.next_observations[cut], step.observations[cut], self._latest[cut]

@@ -1,1 +1,1 @@
-"""From the config's `env` section to one wrapped env."""
+"""Building one wrapped env from the config's `env` section."""

@@ -1,4 +1,4 @@
-"""Reading `kwargs` as the constructor means them, since no schema gives their types."""
+"""Converting text in `kwargs` to the types that a constructor declares."""
 
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -16,8 +16,15 @@ _TYPE_NAMES = {"bool": bool, "int": int, "float": float}
 def typed_arguments(
     kwargs: dict[str, Any], takers: Sequence[Callable[..., Any]], key: str
 ) -> dict[str, Any]:
-    """Text becomes a bool or a number where one of `takers` declares that: "off" is truthy."""
-    kinds = {p.name: _kind(p) for taker in takers for p in reversed([*_parameters(taker)])}
+    """Convert text arguments to bools and numbers, where one of `takers` declares that type.
+
+    No schema gives their types, and as text, "off" would be true. `takers` are the functions and
+    classes that receive the arguments; `key` is the config key to blame.
+    """
+    kinds = {}
+    for taker in takers:
+        for parameter in reversed([*_parameters(taker)]):  # a class overrides its bases
+            kinds[parameter.name] = _declared_type(parameter)
     typed = dict(kwargs)
     for name, value in kwargs.items():
         if isinstance(value, str) and (kind := kinds.get(name)):
@@ -27,22 +34,30 @@ def typed_arguments(
                 elif any(map(str.isdigit, value)):  # a word may be a choice, such as "auto"
                     typed[name] = to_number(value)
             except ValidationError:
-                pass  # likewise
+                pass  # a word that is no bool may be a choice too
             except ValueError as error:
                 raise ConfigError(str(error), f"{key}.{name}") from None
     return typed
 
 
 def _parameters(taker: Callable[..., Any]) -> Iterator[inspect.Parameter]:
-    """For a class, also those of its bases, which it may pass arguments on to."""
-    for each in taker.__mro__[:-1] if isinstance(taker, type) else [taker]:
+    """The parameters of a function, or of a class and the bases that it may pass them on to."""
+    functions = taker.__mro__[:-1] if isinstance(taker, type) else [taker]
+    for function in functions:
         with suppress(TypeError, ValueError):  # it has no signature
-            yield from inspect.signature(each).parameters.values()
+            yield from inspect.signature(function).parameters.values()
 
 
-def _kind(parameter: inspect.Parameter) -> type | None:
+def _declared_type(parameter: inspect.Parameter) -> type | None:
+    """The type of a parameter's annotation or default, if that is bool, int or float.
+
+    The annotation is read as text. `typing.get_type_hints` fails for a whole signature if one name
+    in it is imported only for type checking.
+    """
     if parameter.annotation is parameter.empty:
-        return next((t for t in _TYPE_NAMES.values() if type(parameter.default) is t), None)
+        return next(
+            (kind for kind in _TYPE_NAMES.values() if type(parameter.default) is kind), None
+        )
     text = inspect.formatannotation(parameter.annotation).strip("'")
     names = set(text.removeprefix("Optional[").removesuffix("]").split(" | ")) - {"None"}
     return _TYPE_NAMES[min(names)] if names and names <= _TYPE_NAMES.keys() else None

@@ -15,7 +15,7 @@ def is_atari(spec: EnvSpec | None) -> bool:
 
 
 def preprocess(env: Env) -> Env:
-    """`env` must have been made with frameskip=1."""
+    """Wrap an Atari env, made with frameskip=1, in the standard preprocessing."""
     return AtariPreprocessing(
         env, noop_max=NOOP_MAX, frame_skip=FRAME_SKIP, screen_size=SCREEN_SIZE
     )

@@ -22,12 +22,15 @@ EnvSource = Callable[..., Env | VectorEnv[Any, Any, Any]] | VectorEnv[Any, Any, 
 
 
 class EnvBuilder:
-    """Each call builds an env. A function that gives a whole vector env is passed through."""
+    """Builds a new env, with its arguments, tasks and wrappers, on each call.
+
+    `source` is an env function that stands in for `env.id`. If it returns a whole vector env, that
+    is passed on unwrapped. `first_env` is the number of env 0 among those of all ranks.
+    """
 
     def __init__(
         self, config: Config, source: Any = None, evaluating: bool = False, first_env: int = 0
     ) -> None:
-        """`first_env` is the number that env 0 has among those of all ranks."""
         if source is not None and not callable(source):
             raise ConfigError(
                 f"env= takes a function that builds a new env, or a VectorEnv, not a "
@@ -52,10 +55,11 @@ class EnvBuilder:
         return Tasks(self.config, self._evaluating) if self.config.env.tasks.embeddings else None
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker maps the tasks' files for itself."""
+        """Pickle without the tasks, since a worker maps their files for itself."""
         return {name: value for name, value in vars(self).items() if name != "tasks"}
 
     def __call__(self, index: int = 0) -> Any:
+        """Build env number `index` of this rank."""
         key = "env.kwargs" if self.config.env.kwargs else "env.id"
         given = {} if self.tasks is None else self.tasks.arguments(self._first_env + index)
         if isinstance(self._source, EnvSpec):
@@ -70,8 +74,9 @@ class EnvBuilder:
             on_failure.callback(env.close)
             if self.config.env.atari:
                 env = atari.preprocess(env)
-            for index, wrapper in enumerate(self._wrappers):
-                kwargs, key = self.config.env.wrappers[index].kwargs, f"env.wrappers.{index}.kwargs"
+            for position, wrapper in enumerate(self._wrappers):
+                kwargs = self.config.env.wrappers[position].kwargs
+                key = f"env.wrappers.{position}.kwargs"
                 env = construct(wrapper, key, typed_arguments(kwargs, [wrapper], key), env)
             on_failure.pop_all()
         repeat = self.config.env.action_repeat

@@ -1,4 +1,4 @@
-"""From the config's `env` section to one Gymnasium env. Nothing here imports torch."""
+"""Finding the env and the wrappers that a config names. Nothing here imports torch."""
 
 import importlib
 import inspect
@@ -93,7 +93,7 @@ def env_arguments(source: EnvSpec | Callable[..., Any], config: Config) -> dict[
 
 
 def construct(factory: Callable[..., Any], key: str, kwargs: dict[str, Any], *args: Any) -> Any:
-    """Call an env's or a wrapper's constructor. If it refuses, the config key is to blame."""
+    """Call an env's or a wrapper's constructor, and blame the config key `key` if it refuses."""
     try:
         return factory(*args, **kwargs)
     except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
@@ -114,6 +114,7 @@ def _callable(target: Any, key: str) -> Callable[..., Any]:
 
 
 def _latest_version(name: str) -> str:
+    """Add the highest registered version to an id that has none."""
     try:
         namespace, base, _ = parse_env_id(name)
     except gym.error.Error:

@@ -23,7 +23,7 @@ class MappedRows(NDArrayOperatorsMixin):
     ndim, dtype = 2, np.dtype(np.float32)
 
     def __init__(self, blocks: Sequence[NDArray[Any]], places: NDArray[np.int64]) -> None:
-        """`places` is [row, 2]: which block, and which of its rows."""
+        """Select rows of `blocks`. `places` is [row, 2]: which block, and which of its rows."""
         self._blocks, self._places = blocks, places
         self.shape = (len(places), blocks[0].shape[1])
 
@@ -35,15 +35,15 @@ class MappedRows(NDArrayOperatorsMixin):
         places = self._places[rows]
         result = np.empty((*places.shape[:-1], self.shape[1]), np.float32)
         for block in np.unique(places[..., 0]):
-            own = places[..., 0] == block
-            result[own] = self._blocks[block][places[..., 1][own]]
+            in_block = places[..., 0] == block
+            result[in_block] = self._blocks[block][places[..., 1][in_block]]
         return result[(..., *columns)]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self[:], dtype)
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **options: Any) -> Any:
-        whole = [each[:] if isinstance(each, MappedRows) else each for each in inputs]
+        whole = [value[:] if isinstance(value, MappedRows) else value for value in inputs]
         return getattr(ufunc, method)(*whole, **options)
 
     def __deepcopy__(self, memo: Any) -> Self:
@@ -51,7 +51,11 @@ class MappedRows(NDArrayOperatorsMixin):
 
 
 def read_embeddings(path: Path, width: int | None) -> dict[str, NDArray[Any]]:
-    """Matrices of one width: one named WHOLE, or one for each target by its name."""
+    """Read the file's matrices by name: one named WHOLE, or one for each target.
+
+    The first bytes decide the format, not the suffix: read as raw floats, a .npy file under another
+    name would have its header taken for numbers.
+    """
     try:
         with path.open("rb") as file:
             start = file.read(len(npy.MAGIC_PREFIX))
@@ -81,6 +85,7 @@ def read_embeddings(path: Path, width: int | None) -> dict[str, NDArray[Any]]:
 
 
 def _read_raw(path: Path, width: int | None) -> NDArray[Any]:
+    """Map a file of little-endian float32 numbers without a header."""
     if width is None:
         message = f"{path} is neither .npy nor .npz. If it is raw float32, give its rows' width"
         raise ConfigError(message, "env.tasks.width")
@@ -96,8 +101,11 @@ def _read_raw(path: Path, width: int | None) -> NDArray[Any]:
 
 
 def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
+    """Read a .npz file: its uncompressed members are mapped, and the others read whole."""
     with np.load(path) as archive:
-        members = {each.filename.removesuffix(".npy"): each for each in archive.zip.infolist()}
+        members = {
+            member.filename.removesuffix(".npy"): member for member in archive.zip.infolist()
+        }
         names = [WHOLE] if WHOLE in members else list(members)
         return {
             name: _map_member(path, members[name])
@@ -108,7 +116,10 @@ def _read_archive(path: Path) -> dict[str, NDArray[Any]]:
 
 
 def _map_member(path: Path, member: zipfile.ZipInfo) -> NDArray[Any]:
-    """NumPy maps no archive, though an uncompressed member is a plain .npy file inside it."""
+    """Map an uncompressed member of a .npz file, which is a plain .npy file inside it.
+
+    `np.load` ignores `mmap_mode` for archives.
+    """
     with path.open("rb") as file:
         file.seek(member.header_offset + 26)  # the lengths of its name and its extra field
         file.seek(sum(struct.unpack("<HH", file.read(4))), 1)

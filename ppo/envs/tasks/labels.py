@@ -26,7 +26,7 @@ _Row = tuple[int, list[str]]  # its line and its cells
 
 
 def read_labels(path: Path) -> dict[str, NDArray[Any]]:
-    """Each column by its name in lower case, as ints, floats, bools or text."""
+    """Read each column, under its name in lower case, as ints, floats, bools or text."""
     header, rows = _find_table(read_text(path, _KEY), path)
     names = [name.lower() for name in header]
     if repeated := [name for name in names if name and names.count(name) > 1]:
@@ -47,7 +47,7 @@ def read_labels(path: Path) -> dict[str, NDArray[Any]]:
         for name, column in columns.items():
             column.append(by_name.get(name, ""))
     columns[TARGET] = [cell.lower() for cell in columns[TARGET]]
-    labels = {name: typed(cells) for name, cells in columns.items()}
+    labels = {name: parse_column(cells) for name, cells in columns.items()}
     for name, cells in columns.items():
         odd = [row for row, cell in enumerate(cells) if not _is_number_or_bool(cell)]
         if labels[name].dtype.kind == "U" and 0 < len(odd) < len(cells) / 2:
@@ -58,8 +58,8 @@ def read_labels(path: Path) -> dict[str, NDArray[Any]]:
     return labels
 
 
-def typed(cells: list[str]) -> NDArray[Any]:
-    """A column in the narrowest type that holds all of it. Among numbers, a gap is NaN."""
+def parse_column(cells: list[str]) -> NDArray[Any]:
+    """Convert cells to the narrowest type that holds them all. Among numbers, a gap is NaN."""
     if all(map(_WHOLE.fullmatch, cells)):
         return np.array(list(map(int, cells)), np.int64)
     if not any(cells) or not all(map(_is_number_or_bool, filter(None, cells))):
@@ -76,10 +76,14 @@ def _is_number_or_bool(cell: str) -> bool:
 
 
 def _find_table(text: str, path: Path) -> tuple[list[str], Iterator[_Row]]:
-    """The header is the first row with a cell that says "target", under any separator."""
+    """Find the separator and the header, and return the header and the rows below it.
+
+    The header is the first row with a cell that says "target". `csv.Sniffer` cannot do this: title
+    lines and decimal commas mislead it, and it fails on a single column.
+    """
     found = []
     for delimiter in _DELIMITERS:
-        rows = _rows(text, delimiter, path)
+        rows = _csv_rows(text, delimiter, path)
         try:
             for _, (line, cells) in zip(range(_TITLE_LINES + 1), rows, strict=False):
                 if TARGET in map(str.lower, cells):
@@ -90,11 +94,12 @@ def _find_table(text: str, path: Path) -> tuple[list[str], Iterator[_Row]]:
     if not found:
         start = next(filter(str.strip, text.splitlines()), "")
         raise ConfigError(f"{path} has no column named {TARGET}. It begins: {start!r:.80}", _KEY)
-    _, header, rows = min(found, key=lambda each: (each[0], -len(each[1])))
+    _, header, rows = min(found, key=lambda candidate: (candidate[0], -len(candidate[1])))
     return header, rows
 
 
-def _rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
+def _csv_rows(text: str, delimiter: str, path: Path) -> Iterator[_Row]:
+    """The rows that are not blank, with their cells normalised and stripped."""
     lines = io.StringIO(text, newline="")
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
     try:

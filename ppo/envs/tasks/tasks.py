@@ -1,4 +1,4 @@
-"""`env.tasks`: which prompt embeddings, with their labels, each env is given."""
+"""Dealing the prompt embeddings and labels of `env.tasks` out to the envs."""
 
 import math
 from pathlib import Path
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppo.config.keys import Config
 from ppo.envs.tasks.embeddings import WHOLE, MappedRows, read_embeddings
-from ppo.envs.tasks.labels import TARGET, read_labels, typed
+from ppo.envs.tasks.labels import TARGET, parse_column, read_labels
 from ppo.errors import ConfigError, warn
 
 LARGE = 2**24  # bytes. Below this, envs get plain arrays
@@ -17,7 +17,7 @@ _Indices = NDArray[np.int64]
 
 
 class Tasks:
-    """The rows for training or, if `evaluating`, the held-out ones."""
+    """The rows of the task files, grouped by target: for training, or the held-out ones."""
 
     def __init__(self, config: Config, evaluating: bool) -> None:
         self.settings = settings = config.env.tasks
@@ -34,10 +34,12 @@ class Tasks:
         else:
             self._labels, self._places = self._match_targets(list(named), labels)
         self.targets, groups = _group(self._labels[TARGET])
-        self._rows = [self._usable(t, rows) for t, rows in zip(self.targets, groups, strict=True)]
+        self._rows = [
+            self._usable(target, rows) for target, rows in zip(self.targets, groups, strict=True)
+        ]
 
     def arguments(self, env: int) -> dict[str, Any]:
-        """What that env is built with."""
+        """The `prompts` and `labels` that env number `env` is built with."""
         if self.settings.variable_target:
             rows = np.sort(np.concatenate(self._rows))
         else:
@@ -80,7 +82,10 @@ class Tasks:
         return sizes
 
     def _usable(self, target: Any, rows: _Indices) -> _Indices:
-        """The split ignores the run's seed, so that all runs are tested on the same rows."""
+        """The rows of one target that training, or evaluation, may use.
+
+        The split ignores the run's seed, so that all runs are tested on the same rows.
+        """
         held_out = rows[:0]
         if share := self.settings.held_out:
             if len(rows) < 2:
@@ -95,6 +100,7 @@ class Tasks:
         return rows[:1] if self.settings.single_embedding else rows
 
     def _match_rows(self, labels: dict[str, Any] | None) -> tuple[dict[str, Any], _Indices]:
+        """Pair the labels with one matrix, row by row. Returns them and each row's place."""
         if labels is None:
             message = f"this key is required: {self.settings.embeddings} names no targets"
             raise ConfigError(message, "env.tasks.labels")
@@ -105,18 +111,22 @@ class Tasks:
     def _match_targets(
         self, names: list[str], labels: dict[str, Any] | None
     ) -> tuple[dict[str, Any], _Indices]:
-        """An array is named after its target, and holds that target's rows in the labels' order."""
-        own = typed([name.removeprefix("arr_").lower() for name in names])
-        labels = labels or {TARGET: own.repeat([len(block) for block in self._blocks])}
+        """Pair the labels with a matrix for each target. Returns them and each row's place.
+
+        A matrix is named after its target, and holds that target's rows in the labels' order.
+        """
+        block_targets = parse_column([name.removeprefix("arr_").lower() for name in names])
+        if labels is None:
+            labels = {TARGET: block_targets.repeat([len(block) for block in self._blocks])}
         targets, groups = _group(labels[TARGET])
-        if sorted(own.tolist()) != targets:
+        if sorted(block_targets.tolist()) != targets:
             raise ConfigError(
                 f"{self.settings.embeddings} must hold one array {WHOLE}, or one for each of the "
                 f"targets {targets}, but has {names}",
                 "env.tasks.embeddings",
             )
         places = np.empty((len(labels[TARGET]), 2), np.int64)
-        for block, target in enumerate(own.tolist()):
+        for block, target in enumerate(block_targets.tolist()):
             rows = groups[targets.index(target)]
             self._require_equal(len(self._blocks[block]), len(rows), f" for target {target}")
             places[rows, 0], places[rows, 1] = block, np.arange(len(rows))

@@ -22,16 +22,19 @@ _LONGEST_POLL = 1.0
 
 
 class WorkerProcess:
-    """Spawned, never forked: a fork would copy the trainer's threads and CUDA state."""
+    """One worker process, which steps the envs whose numbers are in `rows`.
 
-    def __init__(self, payload: bytes, own: slice, timeout: float | None) -> None:
-        self.own = own
+    It is spawned, never forked: a fork would copy the trainer's threads and CUDA state.
+    """
+
+    def __init__(self, payload: bytes, rows: slice, timeout: float | None) -> None:
+        self.rows = rows
         self.progress: Any = (NO_ENV, 0)  # see SyncBackend; shared once the worker is attached
         self._timeout = timeout
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
         self._process = context.Process(
-            target=worker.serve, args=(theirs, payload, own), daemon=True
+            target=worker.serve, args=(theirs, payload, rows), daemon=True
         )
         with _without_main_module():
             self._process.start()
@@ -61,14 +64,20 @@ class WorkerProcess:
         return None if message == worker.DONE else pickle.loads(message)
 
     def _wait(self) -> None:
-        """Counts polls and not the clock, so that a job that was suspended does not time out."""
+        """Wait for a message, and raise EnvError if the worker dies or one env takes too long.
+
+        It counts polls and not the clock, so that a job that was suspended does not time out.
+        """
         interval = min(_LONGEST_POLL, (self._timeout or float("inf")) / 10)
         seen, waited = None, 0.0
         while not self._connection.poll(interval):
             if not self._process.is_alive():  # a child of its own may be holding the pipe open
                 raise self._death()
             now = tuple(self.progress)
-            seen, waited = now, waited + interval if now == seen and now[0] != NO_ENV else 0.0
+            if now == seen and now[0] != NO_ENV:  # still within the same call of an env
+                waited += interval
+            else:
+                seen, waited = now, 0.0
             if self._timeout is not None and waited >= self._timeout:
                 self._process.kill()
                 raise EnvError(
@@ -78,33 +87,34 @@ class WorkerProcess:
                 )
 
     def _death(self) -> EnvError:
+        """The error for a worker that has died, which names the env that it was calling."""
         self._process.join(worker.SECONDS_TO_EXIT)
         code, env = self._process.exitcode, int(self.progress[0])
         how = f"exit code {code}"
         if code is not None and -code in signal.valid_signals():
             how += f" ({signal.strsignal(-code)})"
         if env == NO_ENV:
-            envs = f"envs {self.own.start} to {self.own.stop - 1}"
-            return EnvError(f"The worker of {envs} died with {how}.", self.own.start)
+            envs = f"envs {self.rows.start} to {self.rows.stop - 1}"
+            return EnvError(f"The worker of {envs} died with {how}.", self.rows.start)
         return EnvError(f"Env {env} ended its worker, with {how}.", env)
 
 
 def stop_workers(workers: Sequence[WorkerProcess]) -> None:
-    """They get a moment to close their envs."""
+    """Hang up on the workers, give them a moment to close their envs, then kill them."""
     deadline = time.monotonic() + worker.SECONDS_TO_EXIT
     try:
-        for each in workers:
-            each._connection.close()
-        for each in workers:
-            each._process.join(max(0, deadline - time.monotonic()))
+        for handle in workers:
+            handle._connection.close()
+        for handle in workers:
+            handle._process.join(max(0, deadline - time.monotonic()))
     finally:
-        for each in workers:
-            each._process.kill()
-            each._process.join()
+        for handle in workers:
+            handle._process.kill()
+            handle._process.join()
 
 
 def payload_of(builder: EnvBuilder) -> bytes:
-    """The builder, and the ids that were registered in this process, as a worker needs them."""
+    """Pickle what a worker needs: the builder, and the ids registered in this process."""
     specs = {}
     for env_id, spec in gym.registry.items():
         if not str(spec.entry_point).startswith(("gymnasium.", "ale_py.")):

@@ -21,7 +21,10 @@ from ppo.system.seeding import episode_seed
 
 
 class ProcessBackend(Backend):
-    """A worker replaces an env that raises. If it dies or hangs, it is replaced as a whole."""
+    """Steps envs in worker processes, each of which runs a SyncBackend.
+
+    A worker replaces an env that raises. If the worker dies or hangs, it is replaced as a whole.
+    """
 
     name = "process"
     parallel = True
@@ -36,9 +39,9 @@ class ProcessBackend(Backend):
         try:
             workers = worker_count(config.env.workers, count)
             bounds = [count * index // workers for index in range(workers + 1)]
-            for own in itertools.starmap(slice, itertools.pairwise(bounds)):
-                self._workers.append(WorkerProcess(self._payload, own, self._timeout))
-            first, *others = [_result(each.receive()) for each in self._workers]
+            for rows in itertools.starmap(slice, itertools.pairwise(bounds)):
+                self._workers.append(WorkerProcess(self._payload, rows, self._timeout))
+            first, *others = [_result(handle.receive()) for handle in self._workers]
             observation_space, action_space, self.time_limit, self.env_name = first
             if any(other[:2] != first[:2] for other in others):
                 raise ConfigError("the envs of different workers have different spaces")
@@ -74,7 +77,7 @@ class ProcessBackend(Backend):
             saved = self._ask("save", recover=False)
         except EnvError:  # the next step meets it again, where a restart can mend it
             raise NotRestorable("a worker had died when the run was saved") from None
-        return {"episodes": [entry for own in saved for entry in own]}
+        return {"episodes": [entry for entries in saved for entry in entries]}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array:
         for problem in self._ask("restore", saved_episodes(state)):
@@ -93,17 +96,20 @@ class ProcessBackend(Backend):
         return self._shared.reset_observations[envs]  # the workers reset them within the step
 
     def _ask(self, *command: Any, recover: bool = True) -> list[Any]:
-        """Each worker's result. Without a command they step."""
+        """Send a command to all workers, and return their results. Without a command they step.
+
+        With `recover`, a worker that is lost is replaced, as long as restarts are left.
+        """
         if not self._stop.still_active():
             raise PPOError("The env workers have been closed.")
         message = pickle.dumps(command) if command else worker.STEP
-        for each in self._workers:
-            each.send(message)
+        for handle in self._workers:
+            handle.send(message)
         results: dict[int, Any] = {}
         lost: dict[int, EnvError] = {}
-        for index, each in enumerate(self._workers):
+        for index, handle in enumerate(self._workers):
             try:
-                results[index] = self._take(each)
+                results[index] = self._take(handle)
             except EnvError as error:
                 lost[index] = error
         for index, failure in lost.items():
@@ -116,9 +122,10 @@ class ProcessBackend(Backend):
         return [results[index] for index in sorted(results)]
 
     def _take(self, sender: WorkerProcess) -> Any:
+        """Receive one worker's reply: store its texts, count its failures, return its result."""
         if (reply := sender.receive()) is None:
             return None
-        self._shared.take_texts(sender.own, reply.texts)
+        self._shared.take_texts(sender.rows, reply.texts)
         for failure in reply.failures:
             self.spend_restart(failure)
         return reply.result
@@ -130,7 +137,7 @@ class ProcessBackend(Backend):
         self._shared.copy_from(old)
         results = {}
         for position, index in enumerate(lost):
-            new, own = self._workers[index], self._workers[index].own
+            new, rows = self._workers[index], self._workers[index].rows
             new.send(pickle.dumps(("reset", episode_seed(self._seed, -self.restarts))))
             try:
                 results[index] = self._take(new)
@@ -139,34 +146,41 @@ class ProcessBackend(Backend):
                 self._workers[index] = self._successor(new)
                 return results | self._start_anew(lost[position:])
             shared = self._shared
-            shared.next_observations[own], shared.info[own] = shared.reset_observations[own], np.nan
-            shared.rewards[own] = shared.terminated[own] = 0
-            shared.truncated[own] = shared.crashed[own] = True
+            shared.next_observations[rows], shared.info[rows] = (
+                shared.reset_observations[rows],
+                np.nan,
+            )
+            shared.rewards[rows] = shared.terminated[rows] = 0
+            shared.truncated[rows] = shared.crashed[rows] = True
         return results
 
     def _successor(self, old: WorkerProcess) -> WorkerProcess:
+        """Stop a worker, and start another for the same envs."""
         stop_workers([old])
-        new = WorkerProcess(self._payload, old.own, self._timeout)
+        new = WorkerProcess(self._payload, old.rows, self._timeout)
         try:
             new.receive()
         except BaseException as error:
             stop_workers([new])
             if not isinstance(error, PPOError):
                 raise
-            envs = f"Envs {old.own.start} to {old.own.stop - 1}"
-            self.spend_restart(EnvError(f"{envs} could not be rebuilt: {error}", old.own.start))
+            envs = f"Envs {old.rows.start} to {old.rows.stop - 1}"
+            self.spend_restart(EnvError(f"{envs} could not be rebuilt: {error}", old.rows.start))
             return self._successor(new)
         return new
 
     def _share(self) -> None:
-        """New memory for all, since the name of the old is gone and no new worker could find it."""
+        """Create the shared memory, and attach every worker to it.
+
+        A new worker needs new memory for all, since the old memory no longer has a name.
+        """
         with SharedArrays(self, self.num_envs, len(self._keys), slice(None)) as shared:
             shared.progress[:, 0] = NO_ENV
-            for each in self._workers:
-                each.progress = shared.progress[each.own.start]
-                each.send(pickle.dumps(("attach", shared.name, self.num_envs)))
-            for each in self._workers:
-                each.receive()
+            for handle in self._workers:
+                handle.progress = shared.progress[handle.rows.start]
+                handle.send(pickle.dumps(("attach", shared.name, self.num_envs)))
+            for handle in self._workers:
+                handle.receive()
         self._shared = shared
 
 

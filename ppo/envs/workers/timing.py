@@ -1,5 +1,6 @@
-"""Whether worker processes would step an env faster, and leave it the same env."""
+"""Judging whether worker processes would step an env faster, and leave it the same env."""
 
+import math
 import random
 import statistics
 import time
@@ -15,13 +16,13 @@ from ppo.system.machine import worker_count
 from ppo.system.seeding import isolated_randomness
 
 _ROUND_TRIP = 150e-6  # seconds that one step of all envs spends on messages and waking workers
-_START_UP = 3.0
-_SHORTEST_RUN = 20_000
+_START_UP = 3.0  # seconds
+_SHORTEST_RUN = 20_000  # steps
 _TRIAL_STEPS, _TRIAL_SECONDS = 30, 0.5
 
 
 def workers_obstacle(config: Config, count: int, from_python: bool) -> str | None:
-    """What rules workers out before any timing."""
+    """The reason that rules workers out before any timing, if there is one."""
     if from_python:
         return "an env passed from Python may share state with your script"
     if worker_count(config.env.workers, count) < 2:
@@ -32,7 +33,7 @@ def workers_obstacle(config: Config, count: int, from_python: bool) -> str | Non
 
 
 def judge_workers(env: Env, config: Config, count: int) -> tuple[bool, str]:
-    """Time a few steps of a spare env. Workers play the same episodes, so only speed differs."""
+    """Time a few steps of a spare env, and return whether workers would pay, and why."""
     seconds: list[float] = []
     with isolated_randomness(0):
         try:
@@ -54,13 +55,16 @@ def judge_workers(env: Env, config: Config, count: int) -> tuple[bool, str]:
     with isolated_randomness(0):
         if _draw() != after_trial:
             return False, "the env draws from a global random generator, which workers would split"
-    each = statistics.median(seconds)
+    step_seconds = statistics.median(seconds)
     workers = worker_count(config.env.workers, count)
-    saved = each * (count - -(-count // workers)) - _ROUND_TRIP  # per step of all envs
+    saved = (
+        step_seconds * (count - math.ceil(count / workers)) - _ROUND_TRIP
+    )  # per step of all envs
     worthwhile = saved > _ROUND_TRIP and saved * config.ppo.total_steps / count > _START_UP
     verdict = f"enough for {workers} workers" if worthwhile else "too little to repay workers"
-    return worthwhile, f"a step takes {each * 1e3:.2g} ms, {verdict}"
+    return worthwhile, f"a step takes {step_seconds * 1e3:.2g} ms, {verdict}"
 
 
 def _draw() -> tuple[float, float, float]:
+    """One number from each global random generator, which shows whether the env has used it."""
     return random.random(), np.random.rand(), torch.rand(()).item()

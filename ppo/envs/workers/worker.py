@@ -27,13 +27,15 @@ SECONDS_TO_EXIT = 3.0
 
 
 class Reply(NamedTuple):
+    """A worker's answer to a command, beside what it has written to shared memory."""
+
     result: Any = None
-    texts: Any = ()
+    texts: Any = ()  # see SharedArrays
     failures: Any = ()  # of the envs that the worker has replaced by itself
 
 
-def serve(connection: Connection, payload: bytes, own: slice) -> None:
-    """Build the envs in `own`, then obey commands until the trainer hangs up or dies."""
+def serve(connection: Connection, payload: bytes, rows: slice) -> None:
+    """Build the envs in `rows`, then obey commands until the trainer hangs up or dies."""
     # A signal to the whole job reaches the trainer too, which needs us to finish its iteration.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, lambda *_: None)  # SIG_IGN would pass to the env's own children
@@ -52,7 +54,7 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
             if quiet:
                 cleanup.enter_context(silence())
             cleanup.enter_context(holding_warnings(held))
-            commands = _Commands(_load_builder(pickled_builder, specs), own, cleanup)
+            commands = _Commands(_load_builder(pickled_builder, specs), rows, cleanup)
             answer(pickle.dumps(Reply(commands.description())))
             while True:
                 answer(commands.obey(_receive(connection)))
@@ -61,13 +63,13 @@ def serve(connection: Connection, payload: bytes, own: slice) -> None:
         except PPOError as error:
             answer(pickle.dumps(error))
         except Exception:
-            envs = f"envs {own.start} to {own.stop - 1}"
+            envs = f"envs {rows.start} to {rows.stop - 1}"
             failure = PPOError(f"The worker of {envs} failed:\n{traceback.format_exc()}")
             answer(pickle.dumps(failure))
 
 
 class _HungUp(BaseException):
-    """Not EOFError, which an env that talks to a simulator may raise too."""
+    """The trainer has closed the pipe. An env's own EOFError must not be taken for that."""
 
 
 def _receive(connection: Connection) -> bytes:
@@ -91,28 +93,30 @@ def _load_builder(pickled_builder: bytes, specs: dict[str, bytes]) -> EnvBuilder
 
 
 class _Commands:
-    """A message is STEP, or the name of a method here with its arguments."""
+    """The commands that a worker obeys. A message is STEP, or a method's name and arguments."""
 
-    def __init__(self, builder: EnvBuilder, own: slice, cleanup: ExitStack) -> None:
-        self._own, self._keys = own, watched_keys(builder.config)
-        seed_loaded_libraries(builder.config.run.seed + own.start)
+    def __init__(self, builder: EnvBuilder, rows: slice, cleanup: ExitStack) -> None:
+        self._rows, self._keys = rows, watched_keys(builder.config)
+        seed_loaded_libraries(builder.config.run.seed + rows.start)
         with ExitStack() as on_failure:
             built = []
-            for index in range(own.start, own.stop):
+            for index in range(rows.start, rows.stop):
                 built.append(builder(index))
                 on_failure.callback(built[-1].close)
                 if not isinstance(built[-1], gym.Env):
                     message = "needs single envs, but the env is a vector env"
                     raise ConfigError(message, "env.backend")
-            self._envs = SyncBackend(built, builder, builder.config, own.start)
+            self._envs = SyncBackend(built, builder, builder.config, rows.start)
             on_failure.pop_all()
         cleanup.callback(self._envs.close)
 
     def description(self) -> tuple[Any, ...]:
+        """What the trainer needs to know of the envs, which it never builds itself."""
         envs = self._envs
         return envs.observation_space, envs.action_space, envs.time_limit, envs.env_name
 
     def obey(self, message: bytes) -> bytes:
+        """Run one command, and return the message that answers it."""
         name, *arguments = ("step",) if message == STEP else pickle.loads(message)
         result = getattr(self, name)(*arguments)
         self._envs.progress[0] = NO_ENV
@@ -122,7 +126,7 @@ class _Commands:
         return DONE if result is None and not any(reply) else pickle.dumps(reply)
 
     def attach(self, name: str, count: int) -> None:
-        self._shared = SharedArrays(self._envs, count, len(self._keys), self._own, name)
+        self._shared = SharedArrays(self._envs, count, len(self._keys), self._rows, name)
         self._envs.progress = self._shared.progress[0]
 
     def step(self) -> None:
@@ -136,12 +140,12 @@ class _Commands:
             shared.info[:, column] = step.info.get(key, np.nan)
 
     def reset(self, seed: int) -> MaskReader:
-        seed_loaded_libraries(seed + self._own.start)
+        seed_loaded_libraries(seed + self._rows.start)
         self._shared.reset_observations[:] = self._envs.reset(seed)
         return self._envs.mask_reader
 
     def restart(self, envs: Array) -> None:
-        if (chosen := envs[self._own]).any():
+        if (chosen := envs[self._rows]).any():
             self._shared.reset_observations[chosen] = self._envs.restart(chosen)
 
     def save(self) -> list[dict[str, Any]]:
@@ -150,7 +154,7 @@ class _Commands:
     def restore(self, episodes: list[dict[str, Any]]) -> Exception | None:
         try:
             self._shared.reset_observations[:] = self._envs.load_state_dict(
-                {"episodes": episodes[self._own]}
+                {"episodes": episodes[self._rows]}
             )
         except NotRestorable as error:
             return error
