@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import ConfigError, load_config
+from ppo import load_config
 from ppo.envs.opening import open_envs
-from tests.harness import column, make_agent, needs, read_json, tiny_config, trained
+from tests.harness import column, needs, read_json, tiny_config, trained
 
 BACKENDS = ["sync", "process", "native", pytest.param("envpool", marks=needs("envpool"))]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -95,22 +95,3 @@ def test_atari_has_standard_frames_true_scores_and_whole_games(backend):
     assert 500 < len(steps) < 1000  # standing and firing lasts about 2,900 frames
     assert steps[-1].terminated[0]
     assert (steps[-1].next_observations[0] != steps[-1].observations[0]).any()
-
-
-@pytest.mark.parametrize(
-    ("overrides", "message"),
-    [
-        ("env.backend=native env.id=Pendulum-v1", "env.backend: cannot be native: the env has no"),
-        ("env.backend=native env.action_repeat=2", "takes no env.wrappers or env.action_repeat"),
-        ("env.backend=envpool env.wrappers=[FlattenObservation]", "takes no env.wrappers"),
-        ("env.atari=true", "env.atari: needs an Atari env.id"),
-        pytest.param(
-            "env.backend=envpool env.kwargs.sutton_barto_reward=true",
-            "env.kwargs.sutton_barto_reward: envpool does not take",
-            marks=needs("envpool"),
-        ),
-    ],
-)
-def test_a_backend_that_would_change_the_env_is_refused(overrides, message):
-    with pytest.raises(ConfigError, match=message):
-        make_agent(overrides)

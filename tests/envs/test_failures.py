@@ -1,50 +1,35 @@
 import multiprocessing
-import os
-import signal
-import sys
-import time
 from contextlib import closing
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 import gymnasium as gym
-import numpy as np
 import pytest
 
-from ppo import PPO, ConfigError, EnvError, NonFiniteError, PPOError, PPOWarning
-from tests.harness import checkpoint, column, make_agent, read_json, trained
+from ppo import PPO, ConfigError, EnvError, PPOWarning
+from tests.envs.worker_envs import Flaky
+from tests.harness import checkpoint, column, make_agent, read_json
 from tests.toy_envs import Counter
 
 PROCESS = "env.backend=process env.workers=2 env.num_envs=4"
 RAW = "ppo.normalize_observations=false ppo.normalize_rewards=false"
 
 
-class Flaky(Counter):
-    """Each file named fuse* makes one env fail once: the one whose seed is `victim` modulo 4."""
+TIMEOUT = "env.step_timeout=1000"
 
-    def __init__(self, fault="raise", at=3, victim=None, length=10):
-        super().__init__(length)
-        self.fault, self.at, self.victim = fault, at, victim
 
-    def blow(self, at):
-        chosen = self.victim is None or self.seeds[0] % 4 == self.victim
-        for fuse in Path().glob("fuse*") if at == self.at and chosen else []:
-            fuse.unlink()
-            {
-                "raise": lambda: 1 / 0,
-                "exit": lambda: sys.exit(7),
-                "die": lambda: os._exit(7),
-                "segfault": lambda: os.kill(os.getpid(), signal.SIGKILL),
-                "hang": lambda: time.sleep(999),
-            }[self.fault]()
+@pytest.fixture(autouse=True)
+def _fast_forward_hangs(monkeypatch):
+    """Waiting for a worker that hangs takes no time, so the timeout can be far beyond any delay."""
+    real_poll, hung = Connection.poll, []
 
-    def reset(self, **arguments):
-        result = super().reset(**arguments)
-        self.blow(-len(self.seeds))
-        return result
+    def poll(connection, timeout=0.0):
+        if Path("hanging").exists():  # env 1 hangs, and its worker is the first to be waited for
+            Path("hanging").unlink()
+            hung.append(connection)
+        return real_poll(connection, 0 if connection in hung else min(timeout, 0.1))
 
-    def step(self, action):
-        self.blow(self.total + 1)
-        return super().step(action)
+    monkeypatch.setattr(Connection, "poll", poll)
 
 
 def seed_of(env):
@@ -67,7 +52,7 @@ def flaky(*overrides, fault="raise", at=3, env=1, fuses=1):
         (PROCESS, "die", "Env 1 ended its worker, with exit code 7"),
         (PROCESS, "segfault", r"Env 1 ended its worker, with exit code -9 \(Killed\)"),
         (
-            f"{PROCESS} env.step_timeout=1",
+            f"{PROCESS} {TIMEOUT}",
             "hang",
             r"Env 1 did not answer within env\.step_timeout",
         ),
@@ -91,7 +76,7 @@ def test_a_failure_is_reported_with_its_env_after_a_checkpoint(backend, fault, m
         ("env.num_envs=4", "raise", [1]),
         (PROCESS, "raise", [1]),
         (PROCESS, "die", [0, 1]),
-        (f"{PROCESS} env.step_timeout=1", "hang", [0, 1]),
+        (f"{PROCESS} {TIMEOUT}", "hang", [0, 1]),
     ],
 )
 def test_a_restart_drops_the_broken_transition_and_cuts_the_trace(backend, fault, hit):
@@ -138,65 +123,3 @@ def test_auto_takes_workers_for_restarts_and_other_backends_say_that_they_cannot
         make_agent("env.max_restarts=1", env=gym.make_vec("CartPole-v1", 2))
     with pytest.warns(PPOWarning, match=r"env\.step_timeout has no effect"):
         make_agent("env.step_timeout=5", env=Counter)
-
-
-ZERO = np.zeros(1, np.float32)
-FINE = (ZERO, 0, False, False, {})
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning:gymnasium", "ignore::DeprecationWarning")
-@pytest.mark.parametrize("registered", [False, True])
-@pytest.mark.parametrize(
-    ("method", "result", "advice"),
-    [
-        ("step", (ZERO, 0, False, {}), "must return five values.*The old `done`"),
-        ("step", (ZERO, 0, False, False), "must return five values"),
-        ("step", (ZERO, 0, False, False, None), r"info is a dict, and may be \{\}"),
-        ("step", None, "must return five values"),
-        ("step", (ZERO, None, False, False, {}), "the reward None. Make it one number"),
-        ("step", (ZERO, 0, np.ones(2), False, {}), "Make each one bool"),
-        ("step", (np.zeros(3, np.float32), *FINE[1:]), r"shape \(3,\), but .* takes \(1,\)"),
-        ("step", (ZERO[None], *FINE[1:]), "an axis more than Box"),
-        ("step", (np.array(["a"]), *FINE[1:]), "should be numbers.*Change what reset"),
-        ("reset", ZERO, "must return two values"),
-        ("reset", (ZERO, None), "must return two values"),
-        ("reset", "no seed", r"Define it as reset\(self, \*, seed=None"),
-    ],
-)
-def test_common_mistakes_say_what_to_change(method, result, advice, registered):
-    broken = (lambda self: (ZERO, {})) if isinstance(result, str) else lambda *_, **__: result
-    kind = type("Mistaken", (Counter,), {method: broken})
-    spec = gym.envs.registration.EnvSpec("Mistaken-v0", kind, max_episode_steps=9)
-    with pytest.raises(PPOError, match=advice) as caught:
-        trained("env.max_restarts=5", env=(lambda: gym.make(spec)) if registered else kind)
-    assert not isinstance(caught.value, EnvError)
-
-
-def test_floats_where_the_space_says_bytes():
-    class Scaled(Counter):
-        def __init__(self):
-            super().__init__(slope=0.5)
-            self.observation_space = gym.spaces.Box(0, 255, (1,), np.uint8)
-
-    with pytest.raises(PPOError, match=r"float32 values that its space, .*uint8.* cannot hold"):
-        trained(env=Scaled)
-
-
-@pytest.mark.parametrize(
-    "rate", ["1e6", "{initial_value: 1e6}", "{initial_value: 1e6, min_value: 0}"]
-)
-def test_a_non_finite_update_is_rolled_back_to_a_lower_rate_a_bounded_number_of_times(rate):
-    options = f"env.id=Pendulum-v1 ppo.learning_rate={rate} ppo.rollback_factor=1e-3"
-    with pytest.warns(PPOWarning, match="undone, and repeated at 0.001 times") as caught:
-        agent = trained(options, "ppo.max_rollbacks=5 run.dir=run")
-    count = sum(column("run", "diagnostics_rollbacks"))
-    assert count == len(caught) >= 2
-    assert all(each.isfinite().all() for each in agent.policy.parameters())
-    decay = 1 if rate == "1e6" else 1 / 4
-    assert column("run", "schedule_learning_rate")[-1] == pytest.approx(1e6 * 1e-3**count * decay)
-    resumed = PPO.resume("run", ["ppo.total_steps=160"])
-    resumed.train()
-    assert column("run", "schedule_learning_rate")[-1] <= 1e6 * 1e-3**count * 1.001
-    with pytest.warns(PPOWarning), pytest.raises(NonFiniteError) as failure:
-        trained(options, "ppo.max_rollbacks=1")
-    assert "all 1 are spent" in failure.value.__notes__[0]

@@ -14,8 +14,15 @@ every_source = pytest.mark.parametrize("source", ["info", "observation", "method
 PROCESS = "env.backend=process env.workers=2"
 
 
-@every_source
-@pytest.mark.parametrize("backend", ["env.backend=sync", PROCESS])
+@pytest.mark.parametrize(
+    ("source", "backend"),
+    [
+        *[(source, "env.backend=sync") for source in ("info", "observation", "method")],
+        ("observation", PROCESS),
+        # A worker reads masks with the sync backend, and shares them alike from every source.
+        *[pytest.param(source, PROCESS, marks=pytest.mark.soak) for source in ("info", "method")],
+    ],
+)
 def test_two_legal_actions_of_3000(source, backend):
     """The env raises on an illegal action."""
     agent = trained(backend, "ppo.entropy_coef=100", env=lambda: Masked(source, 3000))
@@ -118,7 +125,8 @@ def with_masks(at_reset, at_step, action_space=None):
 def test_a_bad_mask_is_refused_unless_masks_are_off(at_reset, at_step, message):
     with pytest.raises(PPOError, match=message):
         trained(env=with_masks(at_reset, at_step))
-    assert make_agent("env.action_mask=none", env=with_masks(at_reset, at_step)).train().episodes
+    unmasked = trained("env.action_mask=none", env=with_masks(at_reset, at_step))
+    assert column(unmasked.run_dir, "policy_entropy")[0] == pytest.approx(np.log(2), abs=0.01)
 
 
 def test_a_mask_is_never_dropped_in_silence():
@@ -132,6 +140,6 @@ def test_a_mask_is_never_dropped_in_silence():
 
 @needs("envpool")
 def test_envpool_would_lose_taxis_masks():
-    (name,) = [each for each in gym.registry if each.startswith("Taxi-")]
+    (name,) = [env_id for env_id in gym.registry if env_id.startswith("Taxi-")]
     with pytest.raises(ConfigError, match=r"env\.backend: envpool has neither"):
         make_agent(f"env.id={name} env.backend=envpool")

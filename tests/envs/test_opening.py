@@ -1,123 +1,47 @@
-import importlib.util
-from pathlib import Path
+import itertools
+from contextlib import closing
+from types import SimpleNamespace
 
 import gymnasium as gym
-import numpy as np
 import pytest
 
-from ppo import PPO, ConfigError, PPOError
-from tests.harness import make_agent, python, trained
-from tests.toy_envs import Counter, Reporting
-
-
-def test_kwargs_and_wrappers():
-    wrappers = (
-        "env.wrappers=[{id: TimeLimit, kwargs: {max_episode_steps: 2^2}}, FlattenObservation]"
-    )
-    agent = make_agent("env.id=tests.toy_envs:Counter env.kwargs={length: 9, reward: 2}", wrappers)
-    assert agent.evaluate().mean_return == 8
-
-
-def test_a_module_beside_the_config_registers_its_env():
-    Path("project").mkdir()
-    Path("project/my_worlds.py").write_text(
-        "import gymnasium\ngymnasium.register('Mine-v0', 'tests.toy_envs:Counter')"
-    )
-    Path("project/c.yaml").write_text("env: {id: 'my_worlds:Mine-v0'}")
-    agent = PPO("project/c.yaml")
-    assert agent.evaluate().mean_length == 3
-    assert agent.config.python_path == [str(Path("project").resolve())]
-
-
-@pytest.mark.parametrize(
-    ("overrides", "message"),
-    [
-        (
-            "env.id=CartPol-v1",
-            "env.id: no env is registered as 'CartPol-v1'. Did you mean CartPole",
-        ),
-        ("env.id=cartpole", "Did you mean CartPole-v1"),
-        ("env.id=Pendulum-v0", "Did you mean Pendulum-v1"),
-        ("env.id=null", "env.id: this key is required"),
-        ("env.id=nowhere:Env-v0", "cannot import nowhere"),
-        ("env.id=tests.toy_envs:Countr", "Did you mean Counter"),
-        (
-            "env.wrappers=[{id: 'ppo:KeepFeatures', kwargs: {indices: [4]}}]",
-            "env.wrappers.0.kwargs.indices: .* from 0 to 3",
-        ),
-        ("env.kwargs.gravty=1", "command line: env.kwargs.gravty: the env could not be built"),
-        ("env.wrappers=[TimeLimt]", "env.wrappers.0: gymnasium.wrappers has no TimeLimt. Did you"),
-        ("env.wrappers=[TimeLimit]", "max_episode_steps"),
-    ],
-)
-def test_bad_envs(overrides, message):
-    with pytest.raises(ConfigError, match=message):
-        make_agent(overrides)
-
-
-@pytest.mark.parametrize(
-    ("env_id", "extra"),
-    [
-        ("ALE/Pong-v5", "atari"),
-        ("LunarLander-v3", "box2d"),
-        ("Hopper-v5", "mujoco"),
-        ("MiniGrid-Empty-5x5-v0", "minigrid"),
-    ],
-)
-def test_a_missing_extra_is_named_with_its_install_command(env_id, extra, monkeypatch):
-    monkeypatch.delitem(gym.registry, "ALE/Pong-v5", raising=False)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
-    with pytest.raises(ConfigError, match=rf'env.id: .* pip install "\.\[{extra}\]"'):
-        make_agent(f"env.id={env_id}")
-
-
-def test_one_env_cannot_stand_for_many():
-    env = Counter()
-    with pytest.raises(ConfigError, match="takes a function that builds a new env"):
-        make_agent(env=env)
-    with pytest.raises(ConfigError, match="must build a new env on every call"):
-        make_agent(env=lambda: env)
-
-
-def test_observations_and_info_that_do_not_fit():
-    class Scalar(Counter):
-        def observe(self):
-            return np.float32(0)
-
-    class Wordy(Reporting):
-        def info(self):
-            return {"t": "three"}
-
-    with pytest.raises(PPOError, match="do not fit its observation_space"):
-        trained(env=Scalar)
-    with pytest.raises(PPOError, match=r"info\['t'\] is logged, so it must be one number"):
-        trained("env.info_keys=[t]", env=Wordy)
-
-
-def test_quiet_silences_python_and_c_output_of_the_env_alone():
-    script = """
-import ctypes, os, sys
-from tests.harness import trained
+from ppo.envs.opening import open_envs
+from ppo.envs.workers import timing
+from ppo.system import machine
+from tests.harness import tiny_config
 from tests.toy_envs import Counter
 
-class Noisy(Counter):
-    def __init__(self):
-        print("noise: built")
-        super().__init__()
-    def observe(self):
-        print("noise: python")
-        os.write(2, b"noise: descriptor")
-        ctypes.CDLL(None).puts(b"noise: c")
-        return super().observe()
+COUNTER = "env.id=tests.toy_envs:Counter"
+SLOW, FAST = 3e-3, 1e-5  # seconds per step
 
-trained("run.verbose=true env.quiet=true", env=Noisy)
-print("DIVIDER", flush=True), print("DIVIDER", file=sys.stderr, flush=True)
-trained(env=Noisy)
-"""
-    done = python("-c", script)
-    (quiet_out, loud_out), (quiet_err, loud_err) = (
-        text.split("DIVIDER") for text in (done.stdout, done.stderr)
-    )
-    assert "Final score" in quiet_out
-    assert "noise" not in quiet_out + quiet_err
-    assert all(f"noise: {kind}" in loud_out + loud_err for kind in ("python", "descriptor", "c"))
+
+@pytest.mark.parametrize(
+    ("overrides", "env", "seconds", "name", "why"),
+    [
+        ("", None, SLOW, "native", "the env's own vector implementation"),
+        ("env.kwargs.render_mode=rgb_array", None, FAST, "sync", "too little"),
+        ("env.action_repeat=2 ppo.total_steps=100", None, SLOW, "sync", "too short"),
+        (COUNTER, None, SLOW, "process", "a step takes 3 ms, enough for 2 workers"),
+        (COUNTER, None, FAST, "sync", "too little to repay workers"),
+        ("env.id=tests.envs.worker_envs:GlobalNoise", None, SLOW, "sync", "global random"),
+        (f"{COUNTER} env.num_envs=1", None, SLOW, "sync", "nothing to run in parallel"),
+        ("", Counter, SLOW, "sync", "may share state with your script"),
+        ("", lambda: gym.make_vec("CartPole-v1", 2), SLOW, "vector", "the given CartPoleVectorEnv"),
+    ],
+)
+def test_auto_picks_the_fastest_backend_that_keeps_the_envs_meaning(
+    overrides, env, seconds, name, why, monkeypatch
+):
+    monkeypatch.setattr(machine, "usable_cpus", lambda: 2)
+    clock = SimpleNamespace(perf_counter=itertools.count(0, seconds).__next__)
+    monkeypatch.setattr(timing, "time", clock)
+    config = tiny_config("ppo.total_steps=1e5", overrides)
+    with closing(open_envs(config, config.env.num_envs, env)) as envs:
+        assert envs.name == name
+        assert why in envs.reason
+
+
+@pytest.mark.parametrize("backend", ["auto", "native", "envpool"])
+def test_an_evaluation_steps_the_plain_env(backend):
+    with closing(open_envs(tiny_config(f"env.backend={backend}"), 2, evaluating=True)) as envs:
+        assert envs.name == "sync"

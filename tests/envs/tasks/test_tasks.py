@@ -6,19 +6,13 @@ import pytest
 
 from ppo import PPO, ConfigError, PPOWarning, load_config
 from ppo.envs.tasks import tasks
-from ppo.envs.tasks.labels import read_labels
+from tests.envs.worker_envs import Told
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.toy_envs import Counter
 
 TARGETS = np.arange(12) % 3
 X = np.float32([[row, 100 * target] for row, target in enumerate(TARGETS)])
-NPY = "env.tasks.embeddings=x.npy env.tasks.labels=labels.csv"
-
-
-class Told(Counter):
-    def __init__(self, prompts, labels):
-        super().__init__(offset=float(prompts[0][0]))
-        self.prompts, self.labels = prompts, labels
+NPY = "env.tasks.embeddings=x.npy env.tasks.labels=labels.csv eval.episodes=3"
 
 
 @pytest.fixture(autouse=True)
@@ -48,12 +42,12 @@ def rows_of(*overrides, **options):
 def test_env_i_gets_the_rows_of_target_seed_plus_i(file, large, monkeypatch):
     monkeypatch.setattr(tasks, "LARGE", 0 if large else 10**6)
     for index, env in enumerate(envs_of(f"env.tasks.embeddings={file} run.seed=5")):
-        own = (5 + index) % 3 == TARGETS
+        rows = (5 + index) % 3 == TARGETS
         assert (env.prompts.dtype, env.prompts.shape) == (np.float32, (4, 2))
-        assert (np.asarray(env.prompts) == X[own]).all()
+        assert (np.asarray(env.prompts) == X[rows]).all()
         assert (2 * env.prompts)[-1].tolist() == (2 * env.prompts[3]).tolist()
-        assert env.labels["target"].tolist() == TARGETS[own].tolist()
-        assert env.labels["coin"].tolist() == (np.flatnonzero(own) % 2).tolist()
+        assert env.labels["target"].tolist() == TARGETS[rows].tolist()
+        assert env.labels["coin"].tolist() == (np.flatnonzero(rows) % 2).tolist()
         assert isinstance(env.prompts, np.ndarray) != large
 
 
@@ -83,35 +77,9 @@ def test_held_out_rows_serve_evaluation_alone_and_evenly():
 
 
 def test_workers_get_their_own_targets():
-    options = f"{NPY} env.num_envs=3 env.id={__name__}:Told"
+    options = f"{NPY} env.num_envs=3 env.id={Told.__module__}:Told"
     here, in_workers = trained(options), trained(options, "env.backend=process env.workers=2")
     assert same_weights(here.policy.state_dict(), in_workers.policy.state_dict())
-
-
-CLEAN = 'target,coin,weight,sentence\nred,true,0.5,"go, café"\nblue,false,2,stop\n'
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        CLEAN.encode(),
-        CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-        CLEAN.replace("\n", "\r").replace(" ", "\xa0").encode(),
-        "Target\tCOIN\tweight\tsentence\nRed\tTRUE\t.5\tgo, café\nBLUE\tno\t2\tstop".encode(
-            "utf-16"
-        ),
-        "sep=;\nMy tasks, v2;\n\n target ;coin;weight;sentence;\n;;;\nred;true;0,5;go, café;\n\n"
-        "blue ;false;2;stop;\n;;;\n".encode(),
-    ],
-)
-def test_a_csv_as_people_save_it(content):
-    Path("saved.csv").write_bytes(content)
-    assert {name: each.tolist() for name, each in read_labels(Path("saved.csv")).items()} == {
-        "target": ["red", "blue"],
-        "coin": [True, False],
-        "weight": [0.5, 2],
-        "sentence": ["go, café", "stop"],
-    }
 
 
 @pytest.mark.parametrize(
@@ -141,17 +109,46 @@ def test_bad_files(overrides, labels, message):
         envs_of(overrides)
 
 
-def test_one_bad_cell_among_numbers_is_pointed_out():
-    Path("labels.csv").write_text("target,coin\n1.0,0\n2,#DIV/0!\n1e0,1\n")
-    with pytest.warns(PPOWarning, match=r"labels\.csv:3 has '#DIV/0!' in the column coin"):
-        assert read_labels(Path("labels.csv"))["target"].tolist() == [1, 2, 1]
-
-
 def test_an_env_that_takes_no_prompts_and_too_few_envs():
     with pytest.raises(ConfigError, match="unexpected keyword argument 'prompts'"):
         make_agent(NPY, "env.num_envs=3")
     with pytest.warns(PPOWarning, match="with 2 envs some are never trained on"):
         make_agent(NPY, env=Told)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "key"),
+    [
+        ("eval.episodes=2", "eval.episodes"),
+        ("eval.episodes=2 eval.every=64 eval.test_episodes=3", "eval.episodes"),
+        ("eval.test_episodes=2", "eval.test_episodes"),
+    ],
+)
+def test_too_few_episodes_to_score_every_target(overrides, key):
+    with pytest.warns(PPOWarning, match=f"3 targets, so with {key}=2 some are never") as caught:
+        envs_of(overrides)
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    ("overrides", "targets"),
+    [
+        ("eval.episodes=2 eval.test_episodes=3", [0, 1, 2]),
+        ("eval.episodes=6 env.num_envs=3", [0, 0, 1, 1, 2, 2]),
+        ("eval.episodes=2 env.tasks.variable_target=true", [0, 0]),
+    ],
+)
+def test_enough_episodes_score_the_targets_evenly_without_a_warning(overrides, targets):
+    def pays_its_target(prompts, labels):
+        return Counter(length=1, reward=labels["target"][0])
+
+    agent = make_agent(NPY, "env.num_envs=4", overrides, env=pays_its_target)
+    assert sorted(agent.evaluate().returns) == targets
+
+
+def test_a_files_content_decides_its_format():
+    Path("x.npy").rename("x.bin")
+    assert rows_of("env.tasks={embeddings: x.bin, width: 2}")[1] == [1, 4, 7, 10]
 
 
 def test_the_example_finds_its_files_and_begins_to_follow_unseen_sentences():

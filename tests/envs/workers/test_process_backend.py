@@ -1,16 +1,19 @@
+import copy
 import multiprocessing
 import threading
-import time
 from contextlib import closing
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from ppo import ConfigError
-from ppo.system import machine
-from tests.harness import make_agent, python, same_weights, trained
+from ppo.arrays import named
+from ppo.envs.opening import open_envs
+from ppo.spaces.mask_format import RandomActions
+from tests.harness import make_agent, python, same_weights, tiny_config, trained
+from tests.mixed_envs import Sampler
 from tests.toy_envs import Counter, Reporting
 
 PROCESS = "env.backend=process env.workers=2 env.num_envs=3"
@@ -74,34 +77,27 @@ def test_bad_input_is_still_bad_input():
         make_agent(PROCESS, env=lambda: lock and Counter())
 
 
-class Slow(Counter):
-    def __init__(self, global_noise=False):
-        super().__init__()
-        self.global_noise = global_noise
+def test_parts_of_every_size_cross_the_shared_memory_unchanged():
+    observations = spaces.Dict(
+        flags=spaces.MultiBinary(3),
+        exact=spaces.Box(-1, 1, (2, 3), np.float64),
+        half=spaces.Box(-1, 1, (), np.float16),
+        rewards=spaces.Discrete(5),  # named as a field of the step is
+        words=spaces.Text(9),
+    )
+    actions = spaces.Tuple([spaces.MultiBinary(1), spaces.Box(-1, 1, (2,))])
 
-    def step(self, action):
-        time.sleep(0.003)
-        self.reward = np.random.rand() if self.global_noise else 1
-        return super().step(action)
+    def build():
+        return Sampler(copy.deepcopy(observations), actions)
 
+    def play(backend):
+        config = tiny_config(PROCESS, f"env.backend={backend}")
+        draw = RandomActions(actions, 0)
+        with closing(open_envs(config, 3, build)) as envs:
+            seen = [envs.reset(0)]
+            for _ in range(4):
+                step = envs.step(draw(3, None))
+                seen += [step.next_observations, step.observations, step.rewards, step.truncated]
+        return [(part.dtype, part.tolist()) for batch in seen for part in named(batch).values()]
 
-@pytest.mark.parametrize(
-    ("overrides", "env", "name", "why"),
-    [
-        ("", None, "native", "the env's own vector implementation"),
-        ("env.action_repeat=2 ppo.total_steps=100", None, "sync", "too short"),
-        (f"env.id={__name__}:Slow", None, "process", "enough for 2 workers"),
-        (f"env.id={__name__}:Slow env.kwargs.global_noise=true", None, "sync", "global random"),
-        (f"env.id={__name__}:Slow env.num_envs=1", None, "sync", "nothing to run in parallel"),
-        ("", Slow, "sync", "may share state with your script"),
-        ("env.id=tests.toy_envs:Counter", None, "sync", "too little to repay workers"),
-        ("", lambda: gym.make_vec("CartPole-v1", 2), "vector", "the given CartPoleVectorEnv"),
-    ],
-)
-def test_auto_picks_the_fastest_backend_that_keeps_the_envs_meaning(
-    overrides, env, name, why, monkeypatch
-):
-    monkeypatch.setattr(machine, "usable_cpus", lambda: 2)
-    with closing(make_agent("ppo.total_steps=1e5", overrides, env=env)) as agent:
-        assert agent.collector.envs.name == name
-        assert why in agent.collector.envs.reason
+    assert play("process") == play("sync")
