@@ -16,7 +16,9 @@ RIGHT = np.ones(3, np.int64)
 
 
 def cartpoles(backend, limit):
-    config = tiny_config(f"env.backend={backend} env.kwargs.max_episode_steps={limit}")
+    config = tiny_config(
+        f"env.backend={backend} env.workers=2 env.kwargs.max_episode_steps={limit}"
+    )
     return closing(open_envs(config, 3))
 
 
@@ -73,7 +75,7 @@ def test_seeds_and_restarting_one_env(backend):
 
 @every_backend
 def test_training_counts_every_step_once(backend):
-    agent = trained(f"env.backend={backend} env.kwargs.max_episode_steps=4")
+    agent = trained(f"env.backend={backend} env.workers=1 env.kwargs.max_episode_steps=4")
     assert column(agent.run_dir, "step") == [32, 64, 96, 128]
     assert column(agent.run_dir, "train_return") == column(agent.run_dir, "train_length") == [4] * 4
     assert read_json(agent.run_dir)["backend"] == {"name": backend, "reason": "set by env.backend"}

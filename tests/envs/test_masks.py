@@ -11,7 +11,7 @@ from tests.harness import Recording, column, make_agent, needs, trained
 from tests.mixed_envs import Masked, Sampler, play
 
 every_source = pytest.mark.parametrize("source", ["info", "observation", "method"])
-PROCESS = "env.backend=process env.workers=2"
+PROCESS = "env.backend=process env.workers=2 eval.episodes=1"
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_multidiscrete_masks(form):
     assert np.unique(actions, axis=0).tolist() == [[[6, 2], [0, -1]]]
 
 
-@pytest.mark.parametrize("backend", ["", PROCESS])
+@pytest.mark.parametrize("backend", ["", "env.backend=process env.workers=1"])
 def test_an_empty_mask_on_a_live_step_names_the_env_and_the_step(backend):
     with pytest.raises(PPOError, match="mask of env 0 allows nothing at its step 8, during coll"):
         trained(backend, env=lambda: Masked(empty_at=7))

@@ -60,5 +60,8 @@ def test_an_iteration_copies_no_env_data_to_the_host():
     assert rollout.ended.any(0).all()
 
 
-def test_the_example_simulator_is_learned():
-    assert PPO(EXAMPLE).train().success_rate > 0.9
+@pytest.mark.parametrize(
+    "budget", [["ppo.total_steps=5e4", "eval.every=0"], pytest.param([], marks=pytest.mark.soak)]
+)
+def test_the_example_simulator_is_learned(budget):
+    assert PPO(load_config(EXAMPLE, budget)).train().success_rate > 0.9

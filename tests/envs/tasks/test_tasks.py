@@ -151,7 +151,14 @@ def test_a_files_content_decides_its_format():
     assert rows_of("env.tasks={embeddings: x.bin, width: 2}")[1] == [1, 4, 7, 10]
 
 
-def test_the_example_finds_its_files_and_begins_to_follow_unseen_sentences():
-    short = ["ppo.total_steps=80_000", "eval.every=0", "eval.test_episodes=200", "env.workers=1"]
+@pytest.mark.parametrize(
+    "budget",
+    [
+        ["ppo.total_steps=26_000", "ppo.learning_rate=3e-3", "ppo.rollout_steps=32"],
+        pytest.param(["ppo.total_steps=80_000"], marks=pytest.mark.soak),
+    ],
+)
+def test_the_example_finds_its_files_and_begins_to_follow_unseen_sentences(budget):
+    short = [*budget, "eval.every=0", "eval.test_episodes=200", "env.workers=1"]
     agent = PPO(load_config(ROOT / "examples/prompted_grid/config.yaml", short))
     assert agent.train().success_rate > 0.35  # without the sentence, at most 1 in 8 on average

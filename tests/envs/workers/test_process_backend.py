@@ -17,6 +17,7 @@ from tests.mixed_envs import Sampler
 from tests.toy_envs import Counter, Reporting
 
 PROCESS = "env.backend=process env.workers=2 env.num_envs=3"
+ONE_WORKER = f"{PROCESS} env.workers=1"  # each takes a while to start
 
 
 def test_workers_give_the_run_that_sync_gives_and_are_gone_after_it():
@@ -53,7 +54,7 @@ class Mine(Counter):
 
 gym.register("Mine-v0", lambda: Mine())
 for env in None, lambda: gym.make("Mine-v0"):
-    print(make_agent("{PROCESS} env.id=Mine-v0 env.quiet=true", env=env).train().mean_return)
+    print(make_agent("{ONE_WORKER} env.id=Mine-v0 env.quiet=true", env=env).train().mean_return)
 """)
     done = python("script.py")
     assert (done.stdout.splitlines(), done.stderr) == (["the script runs", "6.0", "6.0"], "")
@@ -65,13 +66,13 @@ import gymnasium
 from tests.toy_envs import Counter as World
 gymnasium.register("Registered-v0", "registers:World")
 """)
-    assert make_agent(PROCESS, "env.id=registers:Registered-v0").train().mean_return == 3
+    assert make_agent(ONE_WORKER, "env.id=registers:Registered-v0").train().mean_return == 3
     assert capfd.readouterr().err == ""
 
 
 def test_bad_input_is_still_bad_input():
     with pytest.raises(ConfigError, match=r"command line: env\.kwargs\.gravty"):
-        make_agent(PROCESS, "env.kwargs.gravty=1")
+        make_agent(ONE_WORKER, "env.kwargs.gravty=1")
     lock = threading.Lock()
     with pytest.raises(ConfigError, match="cannot be sent to a worker"):
         make_agent(PROCESS, env=lambda: lock and Counter())
