@@ -1,14 +1,17 @@
 """Silencing an env that prints, from Python or from C."""
 
 import ctypes
-import inspect
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
-from ppo.envs.backend import Backend
+from ppo.arrays import Array
+from ppo.envs.backend import Step
+from ppo.envs.backend_wrapper import BackendWrapper
+from ppo.errors import PPOWarning
 
 _LIBC = ctypes.CDLL(None) if os.name == "posix" else None
 
@@ -23,7 +26,7 @@ def _flush() -> None:
 
 @contextmanager
 def output_sent_to(stream: TextIO, target: int) -> Iterator[None]:
-    """Send standard output and error elsewhere: Python's to `stream`, C's to `target`."""
+    """Redirect standard output and error: Python's to `stream`, C's to the descriptor `target`."""
     _flush()
     saved = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}
     try:
@@ -40,20 +43,64 @@ def output_sent_to(stream: TextIO, target: int) -> Iterator[None]:
 
 
 @contextmanager
-def silence() -> Iterator[None]:
-    with (
-        open(os.devnull, "w", encoding="utf-8") as nowhere,
-        output_sent_to(nowhere, nowhere.fileno()),
-    ):
+def holding_warnings(held: list[warnings.WarningMessage]) -> Iterator[None]:
+    """Append each PPOWarning to `held` instead of showing it. Warning filters apply as usual."""
+    show = warnings.showwarning
+
+    def hold(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, PPOWarning):
+            held.append(warnings.WarningMessage(message, category, *args, **kwargs))
+        else:
+            show(message, category, *args, **kwargs)
+
+    warnings.showwarning = hold
+    try:
         yield
+    finally:
+        warnings.showwarning = show
 
 
-class QuietBackend:
-    """Another backend, with nothing that its envs print getting through."""
+@contextmanager
+def silence() -> Iterator[None]:
+    """Discard all output of the block, except PPOWarnings, which are shown when it ends."""
+    held: list[warnings.WarningMessage] = []
+    try:
+        with (
+            holding_warnings(held),
+            open(os.devnull, "w", encoding="utf-8") as nowhere,
+            output_sent_to(nowhere, nowhere.fileno()),
+        ):
+            yield
+    finally:
+        for warning in held:
+            warnings.showwarning(
+                warning.message, warning.category, warning.filename, warning.lineno
+            )
 
-    def __init__(self, inner: Backend) -> None:
-        self._inner = inner
 
-    def __getattr__(self, name: str) -> Any:
-        found = getattr(self._inner, name)
-        return silence()(found) if inspect.ismethod(found) else found
+class QuietBackend(BackendWrapper):
+    """Discards what the envs of another backend print."""
+
+    def reset(self, seed: int) -> Array:
+        with silence():
+            return super().reset(seed)
+
+    def step(self, actions: Array) -> Step:
+        with silence():
+            return super().step(actions)
+
+    def restart(self, envs: Array) -> Array:
+        with silence():
+            return super().restart(envs)
+
+    def close(self) -> None:
+        with silence():
+            super().close()
+
+    def state_dict(self) -> dict[str, Any]:
+        with silence():
+            return super().state_dict()
+
+    def load_state_dict(self, state: dict[str, Any]) -> Array | None:
+        with silence():
+            return super().load_state_dict(state)

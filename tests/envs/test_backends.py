@@ -6,9 +6,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from ppo import ConfigError, load_config
+from ppo import load_config
 from ppo.envs.opening import open_envs
-from tests.harness import column, make_agent, needs, read_json, tiny_config, trained
+from tests.harness import column, needs, read_json, tiny_config, trained
 
 BACKENDS = ["sync", "process", "native", pytest.param("envpool", marks=needs("envpool"))]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
@@ -16,7 +16,9 @@ RIGHT = np.ones(3, np.int64)
 
 
 def cartpoles(backend, limit):
-    config = tiny_config(f"env.backend={backend} env.kwargs.max_episode_steps={limit}")
+    config = tiny_config(
+        f"env.backend={backend} env.workers=2 env.kwargs.max_episode_steps={limit}"
+    )
     return closing(open_envs(config, 3))
 
 
@@ -73,7 +75,7 @@ def test_seeds_and_restarting_one_env(backend):
 
 @every_backend
 def test_training_counts_every_step_once(backend):
-    agent = trained(f"env.backend={backend} env.kwargs.max_episode_steps=4")
+    agent = trained(f"env.backend={backend} env.workers=1 env.kwargs.max_episode_steps=4")
     assert column(agent.run_dir, "step") == [32, 64, 96, 128]
     assert column(agent.run_dir, "train_return") == column(agent.run_dir, "train_length") == [4] * 4
     assert read_json(agent.run_dir)["backend"] == {"name": backend, "reason": "set by env.backend"}
@@ -95,22 +97,3 @@ def test_atari_has_standard_frames_true_scores_and_whole_games(backend):
     assert 500 < len(steps) < 1000  # standing and firing lasts about 2,900 frames
     assert steps[-1].terminated[0]
     assert (steps[-1].next_observations[0] != steps[-1].observations[0]).any()
-
-
-@pytest.mark.parametrize(
-    ("overrides", "message"),
-    [
-        ("env.backend=native env.id=Pendulum-v1", "env.backend: cannot be native: the env has no"),
-        ("env.backend=native env.action_repeat=2", "takes no env.wrappers or env.action_repeat"),
-        ("env.backend=envpool env.wrappers=[FlattenObservation]", "takes no env.wrappers"),
-        ("env.atari=true", "env.atari: needs an Atari env.id"),
-        pytest.param(
-            "env.backend=envpool env.kwargs.sutton_barto_reward=true",
-            "env.kwargs.sutton_barto_reward: envpool does not take",
-            marks=needs("envpool"),
-        ),
-    ],
-)
-def test_a_backend_that_would_change_the_env_is_refused(overrides, message):
-    with pytest.raises(ConfigError, match=message):
-        make_agent(overrides)

@@ -1,10 +1,11 @@
-"""Envs stepped one after another in this process."""
+"""The sync backend: envs stepped one after another in this process."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from ppo.arrays import Array, copy, snapshot
@@ -12,23 +13,46 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Backend, NotRestorable, Step, not_a_number, watched_keys
 from ppo.envs.backends.conventions import check_count, explain, unpack_step
 from ppo.envs.backends.replay import ReplayLog
+from ppo.envs.backends.vector import VectorBackend
+from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
 from ppo.errors import ConfigError, EnvError, PPOError
-from ppo.spaces.kinds import portable
+from ppo.spaces.kinds import with_any_text
 from ppo.spaces.mask_format import MASK_KEY
 
 NO_ENV = -1
 _FAILURES = (Exception, SystemExit)
 
 
+def open_sync(builder: EnvBuilder, count: int) -> Backend:
+    """Build `count` envs in this process. If the first is a vector env, it alone is used."""
+    with ExitStack() as on_failure:
+        built: list[Any] = []
+        for index in range(count):
+            built.append(builder(index))
+            on_failure.callback(built[-1].close)
+            if isinstance(built[0], VectorEnv):
+                break
+        envs: Backend
+        if isinstance(built[0], VectorEnv):
+            envs = VectorBackend(built[0], builder.config, owned=True)
+        else:
+            envs = SyncBackend(built, builder, builder.config)
+        on_failure.pop_all()
+    return envs
+
+
 class SyncBackend(Backend):
-    """Every observation is copied as it arrives, since an env may go on editing its array.
+    """Steps a list of Gymnasium envs in turn, and replaces those that fail.
+
+    Every observation is copied as it arrives, since an env may go on editing its array.
 
     `build(index)` makes the env that replaces a failed one. In a worker, `first_index` is the
     number that its first env has among all envs.
     """
 
     name = "sync"
+    envs: list[Env]
 
     def __init__(
         self, envs: Sequence[Env], build: Callable[[int], Env], config: Config, first_index: int = 0
@@ -47,18 +71,19 @@ class SyncBackend(Backend):
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise ConfigError("the env function must build a new env on every call")
         for index, env in enumerate(envs, first_index):
-            own = (portable(env.observation_space), env.action_space)
-            if own != (self.observation_space, self.action_space):
-                raise ConfigError(f"env {index} has other spaces than env {first_index}: {own}")
+            spaces = (with_any_text(env.observation_space), env.action_space)
+            if spaces != (self.observation_space, self.action_space):
+                raise ConfigError(f"env {index} has other spaces than env {first_index}: {spaces}")
 
     def reset(self, seed: int) -> Array:
         first = seed + self._first_index
-        self._journal = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
+        self._replay_log = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
         return self.restart(np.ones(self.num_envs, bool))
 
     def step(self, actions: Array) -> Step:
-        self._journal.note(actions)
-        transitions, crashed = [], None
+        self._replay_log.note(actions)
+        transitions = []
+        crashed: NDArray[np.bool_] | None = None
         watched: dict[str, Any] = {}
         for index, action in enumerate(self.action_layout.members(actions)):
             try:
@@ -66,12 +91,12 @@ class SyncBackend(Backend):
             except EnvError as error:
                 self._replace(index, error)
                 transitions.append((self._begin_episode(index), 0.0, False, True))
-                crashed = (np.arange(self.num_envs) == index) | (
-                    False if crashed is None else crashed
-                )
+                if crashed is None:
+                    crashed = np.zeros(self.num_envs, bool)
+                crashed[index] = True
         next_observations, *others = zip(*transitions, strict=True)
         rewards, terminated, truncated = map(np.array, others)
-        self._journal.returns += rewards
+        self._replay_log.returns += rewards
         batch = self._batch(list(next_observations), self.num_envs)
         step = self._step_with_resets(batch, rewards, terminated, truncated, watched)
         step.crashed = crashed
@@ -82,14 +107,14 @@ class SyncBackend(Backend):
         return self._batch(first, len(first))
 
     def state_dict(self) -> dict[str, Any]:
-        return {"episodes": self._journal.entries()}
+        return {"episodes": self._replay_log.entries()}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array:
         entries = saved_episodes(state)
-        self._journal = ReplayLog([entry["first_seed"] for entry in entries], self._replay_limit)
-        self._journal.episodes = [entry["episode"] for entry in entries]
+        self._replay_log = ReplayLog([entry["first_seed"] for entry in entries], self._replay_limit)
+        self._replay_log.episodes = [entry["episode"] for entry in entries]
         observations = [self._replay(index, entry) for index, entry in enumerate(entries)]
-        self._journal.adopt(entries)
+        self._replay_log.adopt(entries)
         return self._batch(observations, self.num_envs)
 
     def close(self) -> None:
@@ -100,6 +125,7 @@ class SyncBackend(Backend):
     def _step_one(
         self, index: int, action: Any, watched: dict[str, Any]
     ) -> tuple[Any, float, bool, bool]:
+        """Step one env, and add its watched `info` values to `watched`."""
         number = self._announce(index)
         try:
             result = self.envs[index].step(action)
@@ -115,7 +141,7 @@ class SyncBackend(Backend):
     def _reset_one(self, index: int) -> Any:
         env, number = self.envs[index], self._announce(index)
         try:
-            result = env.reset(seed=self._journal.begin(index))
+            result = env.reset(seed=self._replay_log.begin(index))
         except _FAILURES as error:
             raise explain(error, number, "reset") from error
         check_count(result, f"Env {number}", "reset")
@@ -126,11 +152,13 @@ class SyncBackend(Backend):
         return snapshot(observation)
 
     def _announce(self, index: int) -> int:
+        """Record in `progress` that an env is about to be called, and return its number."""
         self.progress[0] = number = self._first_index + index
         self.progress[1] += 1
         return number
 
     def _begin_episode(self, index: int) -> Any:
+        """Reset one env, replacing it for as long as it fails and restarts are left."""
         while True:
             try:
                 return self._reset_one(index)
@@ -150,6 +178,7 @@ class SyncBackend(Backend):
             self._replace(index, EnvError(f"Env {number} could not be rebuilt: {failure}", number))
 
     def _replay(self, index: int, entry: dict[str, Any]) -> Any:
+        """Replay one env's saved episode, check that it went as before, and return where it is."""
         who, actions = f"env {self._first_index + index}", entry["actions"]
         if entry["steps"] and actions is None:
             raise NotRestorable(
@@ -157,7 +186,8 @@ class SyncBackend(Backend):
                 "env.max_replay_steps)"
             )
         observation, total = self._begin_episode(index), 0.0
-        for action in [] if actions is None else self.action_layout.members(copy(actions)):
+        recorded = [] if actions is None else self.action_layout.members(copy(actions))
+        for action in recorded:
             try:
                 observation, reward, *ends = self._step_one(index, action, {})
             except PPOError as error:
@@ -191,6 +221,7 @@ class SyncBackend(Backend):
 
 
 def saved_episodes(state: dict[str, Any]) -> list[dict[str, Any]]:
+    """The replay log's entries in a backend's saved state."""
     if "episodes" not in state:
         raise NotRestorable("the envs were saved by another kind of backend")
     return list(state["episodes"])

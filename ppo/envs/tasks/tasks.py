@@ -1,5 +1,6 @@
-"""`env.tasks`: which prompt embeddings, with their labels, each env is given."""
+"""Dealing the prompt embeddings and labels of `env.tasks` out to the envs."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppo.config.keys import Config
 from ppo.envs.tasks.embeddings import WHOLE, MappedRows, read_embeddings
-from ppo.envs.tasks.labels import TARGET, read_labels, typed
+from ppo.envs.tasks.labels import TARGET, parse_column, read_labels
 from ppo.errors import ConfigError, warn
 
 LARGE = 2**24  # bytes. Below this, envs get plain arrays
@@ -16,11 +17,12 @@ _Indices = NDArray[np.int64]
 
 
 class Tasks:
-    """The rows for training or, if `evaluating`, the held-out ones."""
+    """The rows of the task files, grouped by target: for training, or the held-out ones."""
 
     def __init__(self, config: Config, evaluating: bool) -> None:
         self.settings = settings = config.env.tasks
         self._seed, self._evaluating = config.run.seed, evaluating
+        self._eval_settings = config.eval
         assert settings.embeddings is not None
         if taken := config.env.kwargs.keys() & {"prompts", "labels"}:
             raise ConfigError("env.tasks sets this argument", f"env.kwargs.{min(taken)}")
@@ -32,10 +34,12 @@ class Tasks:
         else:
             self._labels, self._places = self._match_targets(list(named), labels)
         self.targets, groups = _group(self._labels[TARGET])
-        self._rows = [self._usable(t, rows) for t, rows in zip(self.targets, groups, strict=True)]
+        self._rows = [
+            self._usable(target, rows) for target, rows in zip(self.targets, groups, strict=True)
+        ]
 
     def arguments(self, env: int) -> dict[str, Any]:
-        """What that env is built with."""
+        """The `prompts` and `labels` that env number `env` is built with."""
         if self.settings.variable_target:
             rows = np.sort(np.concatenate(self._rows))
         else:
@@ -46,19 +50,42 @@ class Tasks:
         return {"prompts": prompts if large else prompts[:], "labels": labels}
 
     def env_count(self, wanted: int, in_training: int) -> int:
-        """An evaluation has as many envs for one target as for another."""
-        count = 1 if self.settings.variable_target else len(self.targets)
+        """How many envs to open: for an evaluation, `wanted` rounded up to equally many per target.
+
+        For training it is `wanted`, with a warning if the run would leave some targets out.
+        """
+        if self.settings.variable_target:
+            return wanted
+        count = len(self.targets)
         if self._evaluating:
-            return -(-wanted // count) * count
+            return math.ceil(wanted / count) * count
         if in_training < count:
             warn(
                 f"Each env has one of the {count} targets, so with {in_training} envs some are "
                 "never trained on. Raise env.num_envs, or set env.tasks.variable_target=true."
             )
+        for key, episodes in self._evaluation_sizes().items():
+            if episodes < count:
+                warn(
+                    f"Each episode has one of the {count} targets, so with {key}={episodes} some "
+                    f"are never scored. Raise {key} to a multiple of {count}."
+                )
         return wanted
 
+    def _evaluation_sizes(self) -> dict[str, int]:
+        """The number of episodes in each kind of evaluation that the run makes, by config key."""
+        settings, sizes = self._eval_settings, {}
+        if settings.every or settings.test_episodes is None:
+            sizes["eval.episodes"] = settings.episodes
+        if settings.test_episodes is not None:
+            sizes["eval.test_episodes"] = settings.test_episodes
+        return sizes
+
     def _usable(self, target: Any, rows: _Indices) -> _Indices:
-        """The split ignores the run's seed, so that all runs are tested on the same rows."""
+        """The rows of one target that training, or evaluation, may use.
+
+        The split ignores the run's seed, so that all runs are tested on the same rows.
+        """
         held_out = rows[:0]
         if share := self.settings.held_out:
             if len(rows) < 2:
@@ -73,6 +100,7 @@ class Tasks:
         return rows[:1] if self.settings.single_embedding else rows
 
     def _match_rows(self, labels: dict[str, Any] | None) -> tuple[dict[str, Any], _Indices]:
+        """Pair the labels with one matrix, row by row. Returns them and each row's place."""
         if labels is None:
             message = f"this key is required: {self.settings.embeddings} names no targets"
             raise ConfigError(message, "env.tasks.labels")
@@ -83,18 +111,22 @@ class Tasks:
     def _match_targets(
         self, names: list[str], labels: dict[str, Any] | None
     ) -> tuple[dict[str, Any], _Indices]:
-        """An array is named after its target, and holds that target's rows in the labels' order."""
-        own = typed([name.removeprefix("arr_").lower() for name in names])
-        labels = labels or {TARGET: own.repeat([len(block) for block in self._blocks])}
+        """Pair the labels with a matrix for each target. Returns them and each row's place.
+
+        A matrix is named after its target, and holds that target's rows in the labels' order.
+        """
+        block_targets = parse_column([name.removeprefix("arr_").lower() for name in names])
+        if labels is None:
+            labels = {TARGET: block_targets.repeat([len(block) for block in self._blocks])}
         targets, groups = _group(labels[TARGET])
-        if sorted(own.tolist()) != targets:
+        if sorted(block_targets.tolist()) != targets:
             raise ConfigError(
                 f"{self.settings.embeddings} must hold one array {WHOLE}, or one for each of the "
                 f"targets {targets}, but has {names}",
                 "env.tasks.embeddings",
             )
         places = np.empty((len(labels[TARGET]), 2), np.int64)
-        for block, target in enumerate(own.tolist()):
+        for block, target in enumerate(block_targets.tolist()):
             rows = groups[targets.index(target)]
             self._require_equal(len(self._blocks[block]), len(rows), f" for target {target}")
             places[rows, 0], places[rows, 1] = block, np.arange(len(rows))
