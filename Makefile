@@ -2,20 +2,26 @@ PYTHON ?= python3
 CONFIG ?= configs/cartpole.yaml
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install -c constraints.txt -e
+# Python compiles the modules that are imported, which are a small share of those installed.
+INSTALL := $(BIN)/python -m pip install --no-compile -c constraints.txt -e
 
-.PHONY: install train tensorboard test lint format schema bench soak gpu-check
+.PHONY: install install-dev train tensorboard test lint format schema bench soak gpu-check
 
 install: $(VENV)/.base
 
-$(VENV)/.base: setup.cfg constraints.txt
+install-dev: $(VENV)/.dev
+
+$(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.base: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) .
 	touch $@
 
-$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+# An extra brings the base with it, so one call of pip is enough.
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[$*]"
-	touch $@
+	touch $@ $(VENV)/.base
 
 train: install
 	$(BIN)/python -m ppo.train $(CONFIG) $(ARGS)
@@ -25,7 +31,7 @@ tensorboard: install
 	$(BIN)/tensorboard --logdir runs
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -n auto --maxprocesses 4 $(ARGS)
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -46,10 +52,9 @@ bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.ranks
 
 soak: $(VENV)/.dev
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist worksteal -m soak
 	$(BIN)/python -m tests.soak $(ARGS)
 
-gpu-check: $(VENV)/.dev $(VENV)/.bench
-	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'torch finds no GPU')"
-	$(BIN)/python -m pytest tests/engines/test_cuda.py
-	$(BIN)/python -m benchmarks.gpu
-	$(BIN)/python -m benchmarks.speed pixels --device cuda --rounds 3
+# It installs nothing. PYTHON must have ppo's dependencies; ARGS="--device cpu" rehearses it.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)

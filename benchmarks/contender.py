@@ -1,4 +1,4 @@
-"""One trainer in a process of its own. It trains for a few seconds whenever it is told to."""
+"""Runs one trainer in a process of its own, for a few seconds whenever it is told to."""
 
 import resource
 import tempfile
@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from multiprocessing.connection import Connection
 from typing import Any
+from unittest import mock
 
 from benchmarks.workloads import LEARNING_RATE, WIDTH, Workload
 
@@ -13,7 +14,7 @@ WARM_UP_ITERATIONS = 1
 
 
 class Stopwatch:
-    """Called after every iteration. Between its turns, it waits and so uses no CPU."""
+    """Times a trainer's turns. Between them it blocks the trainer, which then uses no CPU."""
 
     def __init__(self, connection: Connection, launched: float) -> None:
         self.connection = connection
@@ -87,8 +88,8 @@ def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bo
         agent = (ExtraTerm if subclass else PPO)(config)
         work_per_sample = agent.network.multiply_adds()
         # Through the display and not a hook, so that the plain PPO stays plain.
-        ProgressDisplay.update = lambda display, step, metrics: lap(metrics)
-        agent.train()
+        with mock.patch.object(ProgressDisplay, "update", lambda _, step, metrics: lap(metrics)):
+            agent.train()
 
 
 def run_sb3(watch: Stopwatch, work: Workload, threads: int, device: str) -> None:
@@ -131,7 +132,7 @@ def run_sb3(watch: Stopwatch, work: Workload, threads: int, device: str) -> None
 
 
 def recurrent_options() -> dict[str, Any]:
-    """Our network in sb3-contrib's terms: a dense layer and an LSTM, for actor and critic each."""
+    """Describe our network to sb3-contrib: a dense layer and an LSTM, for actor and critic."""
     from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
     from torch import nn
 

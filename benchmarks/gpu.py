@@ -1,4 +1,4 @@
-"""The graph engine against the eager one, on the example simulator that lives on the GPU."""
+"""Times the graph engine against the eager one, on the example GPU simulator."""
 
 import argparse
 from pathlib import Path
@@ -17,10 +17,10 @@ def main() -> None:
     engines = ("eager", "compiled" if device == "cpu" else "graph")
     entries = {name: (run_config, EXAMPLE, [*common, f"run.engine={name}"]) for name in engines}
     results = race(entries, rounds=3, seconds=2.0)
-    updates = {name: each["speed"] / each["update"] for name, each in results.items()}
+    updates = {name: figures["speed"] / figures["update"] for name, figures in results.items()}
     rows = [
-        [name, f"{each['speed']:,.0f}", f"{updates[name] / updates['eager']:.2f}"]
-        for name, each in results.items()
+        [name, f"{figures['speed']:,.0f}", f"{updates[name] / updates['eager']:.2f}"]
+        for name, figures in results.items()
     ]
     print_table(["engine", "steps/s", "update speed, x eager"], rows)
 

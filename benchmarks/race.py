@@ -11,7 +11,20 @@ Figures = dict[str, Any]
 
 
 def race(entries: dict[str, tuple[Any, ...]], rounds: int, seconds: float) -> dict[str, Figures]:
-    """Each entry is a function of contender.py and its arguments. Figures are medians of rounds."""
+    """Let trainers take turns, and return each one's figures as medians over the rounds.
+
+    An entry is a function of contender.py and its arguments.
+    """
+    try:
+        return _take_turns(entries, rounds, seconds)
+    finally:  # if one has failed, the others would wait for their turn forever
+        for process in multiprocessing.active_children():
+            process.kill()
+
+
+def _take_turns(
+    entries: dict[str, tuple[Any, ...]], rounds: int, seconds: float
+) -> dict[str, Figures]:
     context = multiprocessing.get_context("spawn")
     running, results = {}, {}
     for name, (trainer, *arguments) in entries.items():

@@ -10,7 +10,8 @@ from benchmarks.race import Figures, print_table, race
 from benchmarks.workloads import WORKLOADS, Workload
 
 
-def entries(work: Workload, device: str) -> dict[str, tuple]:
+def entries(work: Workload, device: str, brief: bool) -> dict[str, tuple]:
+    """List the trainers to race on a workload, each as a function and its arguments."""
     best = [f"run.device={device}", f"env.backend={work.best_backend}"]
     found = {
         "SB3, 1 thread": (run_sb3, work, 1, device),
@@ -20,7 +21,7 @@ def entries(work: Workload, device: str) -> dict[str, tuple]:
         "ppo, eager": (run_ours, work, [*best, "run.engine=eager"]),
         "ppo, subclass": (run_ours, work, best, True),
     }
-    if device != "cpu":  # the GPU check has eight minutes in all
+    if brief or device != "cpu":
         del found["SB3, 1 thread"], found["ppo, sync"], found["ppo, subclass"]
     elif work.memory:
         del found["ppo, sync"], found["ppo, subclass"]  # each would wait for the compiler again
@@ -30,7 +31,7 @@ def entries(work: Workload, device: str) -> dict[str, tuple]:
 
 
 def matrix_rate(device: str) -> float:
-    """Multiply-adds per second of a large float32 matrix product, at its best."""
+    """Measure the best rate of a large float32 matrix product, in multiply-adds per second."""
     matrix, best = torch.rand(1024, 1024, device=device), 0.0
     for _ in range(20):
         began = time.perf_counter()
@@ -59,6 +60,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.5, help="the least length of a turn")
+    parser.add_argument("--brief", action="store_true", help="race three trainers, as on a GPU")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {min(unknown)}")
@@ -66,11 +68,12 @@ def main() -> None:
     print(f"torch {torch.__version__}, {arguments.device}: {2 * rate / 1e9:,.0f} GFLOP/s\n")
     for name in arguments.workloads or WORKLOADS:
         work = WORKLOADS[name]
-        results = race(entries(work, arguments.device), arguments.rounds, arguments.seconds)
-        peer = max(each["speed"] for key, each in results.items() if key.startswith("SB3"))
+        trainers = entries(work, arguments.device, arguments.brief)
+        results = race(trainers, arguments.rounds, arguments.seconds)
+        peer = max(results[trainer]["speed"] for trainer in results if trainer.startswith("SB3"))
         header = [name, "how", "steps/s", "x SB3", "start-up", "peak memory"]
         header += ["env / acting / update", "x floor"]
-        print_table(header, [row(key, each, peer, work, rate) for key, each in results.items()])
+        print_table(header, [row(*result, peer, work, rate) for result in results.items()])
 
 
 if __name__ == "__main__":
