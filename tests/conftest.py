@@ -9,7 +9,7 @@ os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be 
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _empty_folder(tmp_path, monkeypatch):
     """Every test works in an empty folder, and leaves the import path as it found it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))

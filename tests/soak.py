@@ -4,7 +4,6 @@ import argparse
 import importlib.util
 import itertools
 import json
-import multiprocessing
 import random
 import sys
 import tempfile
@@ -14,6 +13,7 @@ from pathlib import Path
 
 from ppo import train
 from tests.crashes import differences
+from tests.processes import warm_context
 
 COMMON = (
     "env.num_envs=4 ppo.rollout_steps=32 ppo.total_steps=6000 run.checkpoint_every=256 "
@@ -35,24 +35,26 @@ def _main(arguments: list[str], prelude: Callable[[], None] | None) -> None:
 
 
 def launch(run: Path, settings: str, prelude: Callable[[], None] | None = None):
-    """`ppo train` or, once the run has begun, `ppo train --resume`, in a process of its own."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["ppo.trainer", "torch._dynamo"])  # seconds, on every start
+    """Start `ppo train` in a process of its own, with `--resume` once the run has begun."""
     begun = (run / "config.yaml").exists()
     arguments = ["--resume", str(run)] if begun else [*settings.split(), f"run.dir={run}"]
-    process = context.Process(target=_main, args=(arguments, prelude))
+    process = warm_context().Process(target=_main, args=(arguments, prelude))
     process.start()
     return process
 
 
 def finish(run: Path, settings: str) -> None:
+    """Train a run to its end in a process of its own."""
     process = launch(run, settings)
     process.join()
     assert process.exitcode == 0, f"{run} ended with exit code {process.exitcode}"
 
 
 def kill(run: Path, settings: str, delay: float, mid_save: bool) -> str | None:
-    """After `delay`, or in the first save after that. Says which; None if the run ended first."""
+    """Kill a run after `delay`, or in the first save after that, and say which.
+
+    Returns None if the run ended first.
+    """
     process, saving = launch(run, settings), run / "checkpoints" / ".last.pt.tmp"
     process.join(delay)
     if mid_save:
@@ -63,11 +65,16 @@ def kill(run: Path, settings: str, delay: float, mid_save: bool) -> str | None:
     process.kill()
     process.join()
     assert process.exitcode <= 0, f"{run} failed with exit code {process.exitcode}"
-    return None if process.exitcode == 0 else "mid-save" if mid_save else "at random"
+    if process.exitcode == 0:
+        return None
+    return "mid-save" if mid_save else "at random"
 
 
 def soak(folder: Path, settings: str, most_kills: int, generator: random.Random) -> list[str]:
     """Train once unbroken and once with kills, compare, and return the kills."""
+    idle = warm_context().Process()  # waits for the server's imports, which must not be timed
+    idle.start()
+    idle.join()
     began = time.monotonic()
     finish(folder / "unbroken", settings)
     seconds = time.monotonic() - began
@@ -92,16 +99,18 @@ def main() -> None:
     arguments = parser.parse_args()
     generator, kills = random.Random(arguments.seed), []
     usable = {
-        n: s for n, (s, need) in SCENARIOS.items() if not need or importlib.util.find_spec(need)
+        name: settings
+        for name, (settings, module) in SCENARIOS.items()
+        if module is None or importlib.util.find_spec(module)
     }
     for seed, name in enumerate(itertools.cycle(usable)):
         if (left := arguments.kills - len(kills)) <= 0:
             break
         with tempfile.TemporaryDirectory() as folder:
             settings = f"{COMMON} {usable[name]} run.seed={seed}"
-            own = soak(Path(folder), settings, min(left, 12), generator)
-        kills += own
-        print(f"{name}: {len(own)} kills, and the same weights, rows and events", flush=True)
+            new_kills = soak(Path(folder), settings, min(left, 12), generator)
+        kills += new_kills
+        print(f"{name}: {len(new_kills)} kills, and the same weights, rows and events", flush=True)
     print(f"Nothing was lost in {len(kills)} kills, {kills.count('mid-save')} of them in a save.")
 
 

@@ -1,5 +1,6 @@
 import json
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -77,7 +78,7 @@ def test_an_env_from_a_lambda_has_to_be_named_again(capsys):
     assert main(["evaluate", "run", "env.id=tests.toy_envs:Counter"]) == 0
 
 
-def test_show_draws_the_networks_input_for_a_config_and_for_a_run():
+def test_show_draws_the_networks_input_for_a_config_and_for_a_run(monkeypatch):
     frames = ["env.id=tests.toy_envs:Frames", "env.markov_length=4"]
     trained(*frames, "run.dir=run")
     for source in frames, ["run"]:
@@ -85,7 +86,9 @@ def test_show_draws_the_networks_input_for_a_config_and_for_a_run():
         picture = np.asarray(Image.open("state.png"))
         assert picture[0, 10 :: picture.shape[1] // 4].tolist() == [20, 20, 20, 21]
         Path("state.png").unlink()
-    assert python("-m", "ppo.show", "cartpole").returncode == 0
+    monkeypatch.setattr(sys, "argv", ["show", "cartpole"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(ROOT / "ppo" / "show.py"), run_name="__main__")
     assert {path.name for path in Path().iterdir()} == {"run", "markov_state.png"}
 
 

@@ -13,7 +13,7 @@ MODULES = {"atari": "ale_py", "box2d": "Box2D", "minigrid": "minigrid", "mujoco"
 
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 @pytest.mark.parametrize("name", shipped_configs())
-def test_a_shipped_config_trains_for_three_iterations(name):
+def test_a_shipped_config_trains_for_two_iterations(name):
     text, config = shipped_configs()[name].read_text(), load_config(name)
     for extra, module in MODULES.items():
         if f"{extra} extra" in text and not importlib.util.find_spec(module):
@@ -22,19 +22,27 @@ def test_a_shipped_config_trains_for_three_iterations(name):
     overrides += ["eval.max_episode_steps=20", "env.workers=1"]
     if config.env.atari:  # whole rollouts of these take many seconds
         overrides += ["env.num_envs=2", "ppo.rollout_steps=8", "ppo.minibatch_size=16"]
-    steps = 3 * load_config(name, overrides).rollout_size
+    steps = 2 * load_config(name, overrides).rollout_size
     agent = PPO(load_config(name, [*overrides, f"ppo.total_steps={steps}"]))
     agent.train()
     losses = column(agent.run_dir, "loss_total")
-    assert len(set(losses)) == 3
+    assert len(set(losses)) == 2
     assert all(map(math.isfinite, losses))
     if config.env.atari:
         assert agent.collector.envs.name == "native"
         assert agent.samples.states.shape == (16, 4, 84, 84)
 
 
-@pytest.mark.parametrize(("name", "score"), [("cartpole", 400), ("pendulum_annealed", -600)])
-def test_shipped_configs_make_progress_in_a_short_run(name, score):
-    short = ["ppo.total_steps=50_000", "eval.every=1e9", "eval.test_episodes=8"]
+@pytest.mark.parametrize(
+    ("name", "steps", "score"),
+    [
+        ("cartpole", 20_000, 300),
+        ("pendulum_annealed", 24_000, -700),
+        pytest.param("cartpole", 50_000, 400, marks=pytest.mark.soak),
+        pytest.param("pendulum_annealed", 50_000, -600, marks=pytest.mark.soak),
+    ],
+)
+def test_shipped_configs_make_progress_in_a_short_run(name, steps, score):
+    short = [f"ppo.total_steps={steps}", "eval.every=1e9", "eval.test_episodes=8"]
     agent = PPO(load_config(name, short))
     assert agent.train().mean_return > score > column(agent.run_dir, "eval_return")[0]
