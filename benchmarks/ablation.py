@@ -1,4 +1,4 @@
-"""What each candidate default is worth, on the envs that the defaults are chosen on.
+"""Measures what each candidate default is worth, on the envs that the defaults are chosen on.
 
 Every run changes all candidates at once, in a Plackett-Burman design: in an env's 12 runs, each
 level of a candidate meets each level of any other three times. So all runs inform every effect.
@@ -51,7 +51,10 @@ _FIRST_SEED = 100  # published scores use the seeds below
 
 
 def design(env_number: int) -> list[dict[str, str]]:
-    """Columns are shuffled and flipped for each env, so that no interaction hides in one effect."""
+    """List the candidates' levels in each of an env's 12 runs.
+
+    Columns are shuffled and flipped for each env, so that no interaction hides in one effect.
+    """
     random = np.random.default_rng(env_number)
     rows = np.array([*(np.roll(_FIRST_ROW, shift) for shift in range(11)), [0] * 11])
     rows = rows[:, random.permutation(11)] ^ random.integers(2, size=11)
@@ -60,9 +63,9 @@ def design(env_number: int) -> list[dict[str, str]]:
 
 def train(env_id: str, seed: int, levels: dict[str, str]) -> float:
     steps, episodes = TUNING[env_id]
-    own = {"env.id": env_id, "ppo.total_steps": steps, "eval.episodes": episodes, "run.seed": seed}
+    task = {"env.id": env_id, "ppo.total_steps": steps, "eval.episodes": episodes, "run.seed": seed}
     with tempfile.TemporaryDirectory() as folder:
-        overrides = [f"{k}={v}" for k, v in (own | levels | {"run.dir": folder}).items()]
+        overrides = [f"{k}={v}" for k, v in (task | levels | {"run.dir": folder}).items()]
         return ValueNormalizingPPO(load_config(None, [*COMMON, *overrides])).train().mean_return
 
 
@@ -78,16 +81,16 @@ def measure() -> None:
 
 
 def effects() -> list[list[str]]:
-    """The gain from the second level, in standard deviations of an env's scores, over the envs."""
+    """Tabulate each second level's mean gain, in standard deviations of an env's scores."""
     runs, rows = store.read("ablation"), []
     for key, (first, second) in LEVELS.items():
         gains = []
         for env_id in TUNING:
             if "std" in key and env_id in DISCRETE:
                 continue
-            own = [run for run in runs if run["env"] == env_id]
-            scores = np.array([float(run["score"]) for run in own])
-            chosen = np.array([run[key] == second for run in own])
+            env_runs = [run for run in runs if run["env"] == env_id]
+            scores = np.array([float(run["score"]) for run in env_runs])
+            chosen = np.array([run[key] == second for run in env_runs])
             gains.append((scores[chosen].mean() - scores[~chosen].mean()) / (scores.std() or 1))
         error = np.std(gains, ddof=1) / np.sqrt(len(gains))
         rows.append([key, f"{first} -> {second}", f"{np.mean(gains):+.2f} +/- {error:.2f}"])

@@ -1,4 +1,4 @@
-"""Whole candidate settings side by side, on the envs that the defaults are chosen on.
+"""Compares whole candidate settings, on the envs that the defaults are chosen on.
 
 The stored table is also the plan: each of its rows is trained again, and its score replaced.
 """
@@ -17,8 +17,8 @@ COMMON = "run.engine=compiled run.threads=1 env.workers=1 eval.every=0 run.verbo
 
 
 def train(run: dict[str, str]) -> float:
-    own = "env.id={env} ppo.total_steps={steps} eval.test_episodes={episodes} run.seed={seed}"
-    overrides = f"{COMMON} {own.format(**run)} {run['settings']}".split()
+    task = "env.id={env} ppo.total_steps={steps} eval.test_episodes={episodes} run.seed={seed}"
+    overrides = f"{COMMON} {task.format(**run)} {run['settings']}".split()
     with tempfile.TemporaryDirectory() as folder:
         return PPO(load_config(None, [*overrides, f"run.dir={folder}"])).train().mean_return
 
@@ -39,7 +39,10 @@ def main() -> None:
     scores = defaultdict(list)
     for run in store.read("candidates"):
         scores[run["env"], run["steps"], run["settings"]].append(float(run["score"]))
-    rows = [[*key, str(len(own)), f"{statistics.fmean(own):.4g}"] for key, own in scores.items()]
+    rows = [
+        [*key, str(len(by_seed)), f"{statistics.fmean(by_seed):.4g}"]
+        for key, by_seed in scores.items()
+    ]
     print_table(["env", "steps", "settings", "seeds", "mean"], rows)
 
 

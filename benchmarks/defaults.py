@@ -1,4 +1,4 @@
-"""Our defaults against Stable-Baselines3's, on the envs that had no part in choosing ours."""
+"""Scores our defaults and Stable-Baselines3's, on envs that had no part in choosing ours."""
 
 import argparse
 import multiprocessing
@@ -22,7 +22,7 @@ HELD_OUT = {  # env: steps, test episodes
     "Swimmer-v5": (300_000, 100),
     "Walker2d-v5": (1_000_000, 100),
 }
-# Earlier defaults lost on these two, so they have since had a part in the choice.
+# These two had a part in choosing our defaults, so they are reported apart.
 TUNED_ON = {"FrozenLake-v1": (50_000, 2_000), "BipedalWalker-v3": (300_000, 100)}
 ENVS = HELD_OUT | TUNED_ON
 SEEDS = (0, 1, 2)
@@ -84,7 +84,10 @@ def play(env: gym.Env, act: Act, seed: int) -> float:
 
 
 def measure(env_id: str, trainer: str, seed: int) -> store.Result:
-    """Both trainers' final policies play the same episodes. The time includes torch's import."""
+    """Train once and score the final policy, on the same episodes for both trainers.
+
+    The time includes torch's import.
+    """
     (steps, episodes), began = ENVS[env_id], time.time()
     act, curve = TRAINERS[trainer](env_id, steps, seed, began)
     seconds = time.time() - began

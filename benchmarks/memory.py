@@ -1,4 +1,4 @@
-"""Peak memory and time per step on 4 x 84 x 84 images, as the run and the envs grow tenfold."""
+"""Measures peak memory and time per step on images, as the run and the envs grow tenfold."""
 
 import multiprocessing
 import resource
@@ -57,13 +57,12 @@ def measure(num_envs: int, iterations: int) -> list[str]:
             agent.train()
         return speeds
 
-    train(
-        8, 32, 2
-    )  # the start-up footprint: all code loaded, and one minibatch through the network
+    # The start-up footprint: all code loaded, and one minibatch through the network.
+    train(8, 32, 2)
     footprint = peak_megabytes()
     speed = statistics.median(train(num_envs, ROLLOUT_STEPS, iterations)[1:])
     rollout, above = num_envs * ROLLOUT_STEPS * 4 * 84 * 84 / 2**20, peak_megabytes() - footprint
-    megabytes = [f"{each:,.0f} MB" for each in (footprint, rollout, above)]
+    megabytes = [f"{size:,.0f} MB" for size in (footprint, rollout, above)]
     return [
         str(num_envs),
         str(iterations),

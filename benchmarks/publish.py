@@ -21,7 +21,7 @@ from ppo.experiments.statistics import bootstrap_interval
 from ppo.records.run_folder import read_facts
 
 DOCS = Path(__file__).parent.parent / "docs"
-TARGETS = {  # config: the best published mean
+PUBLISHED = {  # config: the best published mean
     "cartpole": 500,
     "pendulum": -172,
     "acrobot": -73.5,
@@ -56,7 +56,7 @@ def select(name: str, **wanted: str) -> Rows:
 
 
 def draw_seeds(axes: Axes, rows: Rows, x: str, label: str | None, color: str) -> None:
-    """A line for each seed: three are too few to hide behind a band."""
+    """Draw a line for each seed, since three are too few to hide behind a band."""
     by_seed = defaultdict(list)
     for row in rows:
         by_seed[row["seed"]].append((float(row[x]), float(row["return"])))
@@ -75,25 +75,25 @@ def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
 
 
 def draw_configs() -> None:
-    figure, every = panels(2, 5)
-    for axes, (name, target) in zip(every, TARGETS.items(), strict=True):
+    figure, all_axes = panels(2, 5)
+    for axes, (name, published) in zip(all_axes, PUBLISHED.items(), strict=True):
         draw_seeds(axes, select("curves", trainer=name), "step", None, "tab:blue")
-        axes.axhline(target, color="0.3", linestyle="--", label="best published score")
+        axes.axhline(published, color="0.3", linestyle="--", label="best published score")
         axes.set_title(name, fontsize=10)
-    every[0].legend(fontsize=8, loc="lower right")
+    all_axes[0].legend(fontsize=8, loc="lower right")
     figure.savefig(DOCS / "configs.png", dpi=90)
 
 
 def draw_defaults() -> None:
-    figure, every = panels(2, len(HELD_OUT) // 2)
+    figure, all_axes = panels(2, len(HELD_OUT) // 2)
     headline = Figure((6, 3.6), layout="constrained")
     timed = headline.add_subplot()
     for trainer, style in STYLES.items():
-        for axes, env in zip(every, HELD_OUT, strict=True):
+        for axes, env in zip(all_axes, HELD_OUT, strict=True):
             draw_seeds(axes, select("curves", env=env, trainer=trainer), "step", *style)
             axes.set_title(env, fontsize=10)
         draw_seeds(timed, select("curves", env=HEADLINE, trainer=trainer), "seconds", *style)
-    figure.legend(*every[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
     figure.savefig(DOCS / "defaults.png", dpi=90)
     timed.set(xlabel="seconds on one CPU core", ylabel="training return", xlim=0)
     timed.set_title(f"{HEADLINE}: 1M steps, default settings, a line per seed", fontsize=10)
@@ -102,15 +102,23 @@ def draw_defaults() -> None:
 
 
 def cells(rows: Rows) -> list[str]:
-    """The scores, their mean with its interval, and the mean time."""
+    """Format the scores, their mean with its interval, and the mean time."""
     scores = [float(row["score"]) for row in rows]
-    mean, low, high = map(number, (np.mean(scores), *bootstrap_interval(scores)))
+    mean, low, high = map(format_score, (np.mean(scores), *bootstrap_interval(scores)))
     seconds = np.mean([float(row["seconds"]) for row in rows])
-    return [", ".join(map(number, scores)), f"**{mean}** [{low}, {high}]", f"{seconds:,.0f} s"]
+    return [
+        ", ".join(map(format_score, scores)),
+        f"**{mean}** [{low}, {high}]",
+        f"{seconds:,.0f} s",
+    ]
 
 
-def number(value: float) -> str:
-    digits = 0 if abs(value) >= 1000 else 3 if abs(value) < 1 else 1
+def format_score(value: float) -> str:
+    digits = 1
+    if abs(value) >= 1000:
+        digits = 0
+    elif abs(value) < 1:
+        digits = 3
     return f"{value:,.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 

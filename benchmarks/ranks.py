@@ -24,9 +24,11 @@ ROUNDS = 2
 
 
 def speeds(settings: str, ranks: int) -> list[float]:
-    """Of each iteration but the first."""
-    launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    launcher = [*launcher, f"--nproc-per-node={ranks}"] if ranks > 1 else []
+    """Train once, and return the steps per second of each iteration but the first."""
+    launcher = []
+    if ranks > 1:
+        launcher = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+        launcher.append(f"--nproc-per-node={ranks}")
     with tempfile.TemporaryDirectory() as folder:
         arguments = [*f"{COMMON} {settings}".split(), f"run.dir={folder}"]
         subprocess.run(
@@ -44,8 +46,8 @@ def main() -> None:
     for name, settings in WORKLOADS.items():
         laps: dict[int, list[float]] = {1: [], 2: []}
         for _ in range(ROUNDS):
-            for ranks, own in laps.items():
-                own += speeds(settings, ranks)
+            for ranks, measured in laps.items():
+                measured += speeds(settings, ranks)
         one, two = map(statistics.median, laps.values())
         rows.append([name, f"{one:,.0f}", f"{two:,.0f}", f"{two / one:.2f}"])
     print_table(["workload", "1 process, steps/s", "2 ranks, steps/s", "ratio"], rows)

@@ -17,6 +17,8 @@ Curve = list[tuple[float, float, float]]  # step, seconds, return of training ep
 
 @dataclass
 class Result:
+    """One training run: its final score, its time and its learning curve."""
+
     env: str
     trainer: str  # "defaults", "sb3", or the name of a config
     seed: int
@@ -27,7 +29,7 @@ class Result:
 
 
 def save(result: Result) -> None:
-    """It takes the place of an earlier result of the same env, trainer and seed."""
+    """Store a result, in place of an earlier one of the same env, trainer and seed."""
     key = {name: str(getattr(result, name)) for name in _KEY}
     score = {
         "steps": result.steps,
@@ -56,8 +58,8 @@ def read(name: str) -> list[dict[str, str]]:
 
 
 def _thinned(curve: Curve, steps: int) -> list[tuple[float, ...]]:
-    """The mean of each equal share of the budget."""
+    """Reduce a curve to one mean point for each equal share of the budget."""
     shares = defaultdict(list)
     for point in curve:
         shares[min(int(point[0] * CURVE_POINTS / steps), CURVE_POINTS - 1)].append(point)
-    return [tuple(map(statistics.fmean, zip(*each, strict=True))) for each in shares.values()]
+    return [tuple(map(statistics.fmean, zip(*points, strict=True))) for points in shares.values()]

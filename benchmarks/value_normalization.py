@@ -1,4 +1,4 @@
-"""A critic that learns standardised returns: a candidate of the ablation, which did not win."""
+"""A critic that learns standardised returns: one of the ablation's candidates."""
 
 import copy
 
