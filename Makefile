@@ -36,7 +36,7 @@ test: $(VENV)/.dev
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy ppo
+	$(BIN)/mypy ppo examples
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .

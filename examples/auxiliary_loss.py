@@ -2,23 +2,37 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import nn
 
-from ppo import PPO, ActorCritic, Batch, Output, Rollout, Schedule
+from ppo import (
+    PPO,
+    ActorCritic,
+    ArrayDict,
+    Batch,
+    ConvLayer,
+    NetworkSpec,
+    Output,
+    RecurrentState,
+    Rollout,
+    Schedule,
+)
 
 
 class PredictingNetwork(ActorCritic):
-    def __init__(self, spec: Any) -> None:
+    def __init__(self, spec: NetworkSpec) -> None:
         super().__init__(spec)
         self.predictor = nn.Linear(self.feature_size, math.prod(self.input_shape[1:]))
 
-    def build_body(self, layers: Sequence[int]) -> nn.Module:
-        return nn.Sequential(super().build_body(layers), nn.LayerNorm(layers[-1]))
+    def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
+        width = layers[-1]
+        assert isinstance(width, int), "the last layer must be a dense one"
+        return nn.Sequential(super().build_body(layers), nn.LayerNorm(width))
 
-    def forward(self, states: Any, recall: Any = None) -> Output:
+    def forward(
+        self, states: torch.Tensor | ArrayDict, recall: RecurrentState | None = None
+    ) -> Output:
         output = super().forward(states, recall)
         output.extras["next_frame"] = self.predictor(output.features)
         return output

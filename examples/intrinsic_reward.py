@@ -29,7 +29,8 @@ class CuriousPPO(PPO):
 
     def novelty(self, states: torch.Tensor) -> torch.Tensor:
         inputs = self.network.encoder(states)
-        return (self.predictor(inputs) - self.target(inputs)).square().mean(-1)
+        error: torch.Tensor = self.predictor(inputs) - self.target(inputs)
+        return error.square().mean(-1)
 
     @torch.no_grad()
     def compute_rewards(self, rollout: Rollout) -> torch.Tensor:

@@ -3,7 +3,7 @@
 A point is pushed towards the origin. Observations, actions and rewards never leave the device.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from gymnasium.spaces import Box
@@ -14,12 +14,12 @@ EPISODE_STEPS = 50
 
 
 class Reach(VectorEnv):
-    metadata: ClassVar = {"autoreset_mode": AutoresetMode.SAME_STEP}
     single_observation_space = Box(-2, 2, (4,))  # position and velocity
     single_action_space = Box(-1, 1, (2,))
 
     def __init__(self, num_envs: int = 256, device: str | None = None) -> None:
         self.num_envs = num_envs
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
@@ -29,7 +29,9 @@ class Reach(VectorEnv):
         position = torch.rand(self.num_envs, 2, generator=self.generator, device=self.device)
         return torch.cat([2 * position - 1, 0 * position], dim=1)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[torch.Tensor, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[torch.Tensor, dict[str, Any]]:
         if seed is not None:
             self.generator.manual_seed(seed)
         self.state = self.fresh_states()

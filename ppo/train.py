@@ -53,17 +53,17 @@ def _seeds(text: str) -> list[int]:
     seeds: list[int] = []
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,18})(?:-([0-9]{1,18}))?\s*", part)
-        own = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(own) <= _MOST_SEEDS:
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= _MOST_SEEDS:
             raise argparse.ArgumentTypeError(f"expected seeds such as 0-4 or 1,5,9, got {text!r}")
-        seeds += own
+        seeds += span
     return list(dict.fromkeys(seeds))
 
 
 def _train(arguments: argparse.Namespace) -> None:
     words = [*filter(None, [arguments.config]), *arguments.overrides]
-    run = arguments.resume and Path(arguments.resume).expanduser()
-    several = arguments.seeds or (run and seed_runs(run))
+    run = Path(arguments.resume).expanduser() if arguments.resume else None
+    several = bool(arguments.seeds) or (run is not None and bool(seed_runs(run)))
     if several and torchrun_job() is not None:
         raise ConfigError("torchrun trains one run; several seeds need no torchrun")
     if arguments.jobs and not several:
@@ -82,6 +82,7 @@ def _train(arguments: argparse.Namespace) -> None:
 
 
 def _train_new(config: Config) -> None:
+    """Train a new run, or go on with the one that this torchrun job began before a restart."""
     from ppo.assembly.joining import join_ranks
     from ppo.trainer import PPO
 
@@ -89,7 +90,8 @@ def _train_new(config: Config) -> None:
     if (job := torchrun_job()) is not None:  # which runs this same command again after a failure
         config.origin.job = f"{job} {hashlib.sha256(config.model_dump_json().encode()).hexdigest()}"
         begun = join_ranks().from_rank0(lambda: folder_of_job(config))
-    (PPO(config) if begun is None else PPO.resume(begun)).train()
+    agent = PPO(config) if begun is None else PPO.resume(begun)
+    agent.train()
 
 
 if __name__ == "__main__":

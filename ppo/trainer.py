@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import torch
 from torch.nn.functional import mse_loss
@@ -48,7 +48,7 @@ class PPO:
     """
 
     network_class: ClassVar[type[ActorCritic]] = ActorCritic
-    Options = keys.Options
+    Options: TypeAlias = keys.Options
     __arguments: dict[str, Any]  # those that a subclass's constructor adds
 
     def __init__(
@@ -367,9 +367,11 @@ class PPO:
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
         check_methods(self, PPO)
+        optimizer = self.optimizer
+        self.__modules.check_optimizer()
         self.__learner = build_learner(
             self.__parts,
-            self.optimizer,
+            optimizer,
             self.__modules,
             step=self.minibatch_step,
             objective=self.objective if self.__modules.can_change else None,

@@ -53,6 +53,7 @@ def run_block(language, code):
             run_command(line)
 
 
+@pytest.mark.filterwarnings("ignore:.*never scored")  # BRIEF plays one test episode
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.stem)
 def test_a_pages_blocks_run_in_order(page, monkeypatch):
     if (extra := EXTRAS.get(page.stem)) and not importlib.util.find_spec(extra):

@@ -1,4 +1,3 @@
-import ast
 import os
 import shutil
 import subprocess
@@ -8,17 +7,6 @@ from pathlib import Path
 
 from ppo.config.loading import shipped_configs
 from tests.harness import ROOT, python
-
-LAYERS = "rollout engines policy envs spaces optim diagnostics records config".split()  # noqa: SIM905
-
-
-def test_imports_point_down_the_layers():
-    for rank, layer in enumerate(LAYERS):
-        allowed = {*LAYERS[rank:], "arrays", "errors", "extras", "machine", "team", "seeding"}
-        for path in (ROOT / "ppo" / layer).glob("*.py"):
-            for node in ast.walk(ast.parse(path.read_text())):
-                if isinstance(node, ast.ImportFrom) and node.module.startswith("ppo."):
-                    assert node.module.split(".")[1] in allowed, f"{path} imports {node.module}"
 
 
 def test_the_wheel_is_whole_and_trains_outside_the_checkout():

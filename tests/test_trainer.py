@@ -257,3 +257,14 @@ def test_no_key_is_silently_ignored(overrides, message):
 def test_an_agent_trains_once():
     with pytest.raises(PPOError, match="already trained"):
         trained().train()
+
+
+def test_schedules_wait_for_an_iteration_without_an_update():
+    """Under torchrun the steps can advance while one rank has no transition to learn from."""
+    agent = make_agent("ppo.learning_rate={decay_type: adaptive, initial_value: 1e-3}")
+    agent.prepare()
+    agent.steps = 32
+    agent.step_schedules({})
+    assert agent.scheduled.iteration == 0
+    agent.step_schedules({"update/approx_kl": 0.01})
+    assert agent.scheduled.iteration == 1

@@ -29,14 +29,16 @@ class PromptedGrid(gym.Env):
             has_coin=spaces.Discrete(2),
         )
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[dict, dict]:
+    def reset(
+        self, *, seed: int | None = None, options: Any = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
         super().reset(seed=seed)
         self.row = self.np_random.integers(len(self.prompts))
         self.position, self.coin = self.np_random.choice(FLOOR, 2, replace=False)
         self.has_coin, self.steps = False, 0
         return self.observe(), {}
 
-    def step(self, action: int) -> tuple[dict, float, bool, bool, dict]:
+    def step(self, action: int) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         self.position = np.clip(self.position + MOVES[action], 0, SIZE - 1)
         self.steps += 1
         wants_coin, reward = bool(self.labels["coin"][self.row]), -0.01

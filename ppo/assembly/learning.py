@@ -30,7 +30,6 @@ def build_learner(
     None if there is none. `settings` gives the Python values that the rest of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
-    modules.check_optimizer(optimizer)
     gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks)
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())

@@ -80,7 +80,7 @@ class TasksConfig(Section):
     """The files of task embeddings, and how their rows are used."""
 
     embeddings: Annotated[PathText | None, IsFile] = None
-    """A file of [task embeddings](spaces.md#task-embeddings), relative to the config."""
+    """A file of [task embeddings](tasks.md), relative to the config."""
     labels: Annotated[PathText | None, IsFile] = None
     """The CSV file that labels the task embeddings."""
     width: Count | None = None
@@ -146,8 +146,8 @@ class EnvConfig(Section):
     """The longest episode that a [resume](reliability.md#resuming) replays. 0 also seeds only each
     env's first episode, for envs that are slow to seed (ALE takes 0.1 s)."""
     quiet: Annotated[bool, Incidental] = False
-    """Discard what the env prints, from Python or C. Worker processes that you start yourself are
-    not covered."""
+    """Discard what the env prints, from Python or C. ppo's own warnings are still shown. Worker
+    processes that you start yourself are not covered."""
     info_keys: Annotated[list[str], Incidental] = []
     """Numeric `info` keys to log as `info/<key>`, averaged over the steps that report them."""
     score_range: list[Number] | None = None
@@ -179,7 +179,7 @@ class NetworkConfig(Section):
     activation: Annotated[Activation, AnyCase] = "tanh"
     """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
-    """`gru` or `lstm`; see [memory](spaces.md#memory)."""
+    """`gru` or `lstm`; see [memory](memory.md)."""
     memory_size: Annotated[Count, Needs.MEMORY] = 64
     """The memory's width."""
     policy_keys: Names | None = None

@@ -10,6 +10,7 @@ from ppo.errors import WriteError
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into a WriteError that names the file."""
     try:
         yield
     except OSError as error:
@@ -17,7 +18,7 @@ def writing(path: Path) -> Iterator[None]:
 
 
 def write_atomically(path: Path, content: bytes, keep_as: Path | None = None) -> None:
-    """Once this returns, the file is on the disk. `keep_as` then names the one that it replaced."""
+    """Replace a file in one step, and sync it to the disk. The old one is kept as `keep_as`."""
     temporary = path.with_name(f".{path.name}.tmp")
     with writing(path):
         try:
@@ -35,6 +36,7 @@ def write_atomically(path: Path, content: bytes, keep_as: Path | None = None) ->
 
 
 def sync(path: Path) -> None:
+    """Wait until a file, or a folder's list of files, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY)
     try:
         os.fsync(descriptor)
@@ -43,7 +45,7 @@ def sync(path: Path) -> None:
 
 
 def _keep(path: Path, name: Path) -> None:
-    """By a second link where there can be one, so that `path` exists at every moment."""
+    """Give a file a second name, by a hard link if possible, so that `path` never vanishes."""
     name.unlink(missing_ok=True)
     try:
         os.link(path, name)

@@ -10,7 +10,7 @@ _SHORTEST_FRAME = 20  # milliseconds: browsers slow a GIF down if it asks for le
 
 
 class Clip:
-    """Frames are shrunk to fit `side` pixels as they arrive, so a long episode stays small."""
+    """Collects an episode's frames, each shrunk to fit `side` pixels to keep the GIF small."""
 
     def __init__(self, frames_per_second: float, side: int) -> None:
         self.frames: list[Image.Image] = []

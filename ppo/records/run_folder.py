@@ -22,7 +22,7 @@ _LEFTOVERS = {_LOCK, _JOB, f".{_JOB}.tmp", ".config.yaml.tmp"}  # of a run kille
 
 
 class RunFolder:
-    """Locked until `release`, or until the process ends in any way."""
+    """Holds the lock on a run's folder until `release`, or until the process ends in any way."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -39,7 +39,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, config: Config) -> Self:
-        """A new folder that holds config.yaml. An existing run is never written to."""
+        """Make a new folder with its config.yaml. An existing run is never written to."""
         folder = cls(make_folder(config))
         try:
             check_folder_is_free(config)  # another trainer may have come and gone since
@@ -67,7 +67,7 @@ class RunFolder:
 
 
 def folder_of_job(config: Config) -> Path | None:
-    """The run that an earlier attempt of this torchrun job began."""
+    """Find the run that an earlier attempt of this torchrun job began."""
     folders = (
         Path("runs").glob("*") if config.run.dir is None else [Path(config.run.dir).expanduser()]
     )
@@ -81,21 +81,22 @@ def folder_of_job(config: Config) -> Path | None:
 
 
 def check_folder_is_free(config: Config) -> None:
+    """Refuse a `run.dir` for a new run that already holds something."""
     if config.run.dir is None or config.origin.resuming:
         return
     folder = Path(config.run.dir).expanduser()
     if folder.exists() and (not folder.is_dir() or {p.name for p in folder.iterdir()} - _LEFTOVERS):
-        is_run = (folder / "config.yaml").is_file()
+        resuming = "continue it with --resume, " if (folder / "config.yaml").is_file() else ""
         raise ConfigError(
             f"{folder} already exists and is not an empty folder. A run is never overwritten: "
-            f"{'continue it with --resume, ' * is_run}choose another folder, or set run.dir to "
+            f"{resuming}choose another folder, or set run.dir to "
             "null for a new one under runs/",
             "run.dir",
         )
 
 
 def make_folder(config: Config) -> Path:
-    """An empty folder: `run.dir`, or a new one under runs/."""
+    """Create an empty folder: `run.dir`, or a new one under runs/."""
     check_folder_is_free(config)
     try:
         return _make_folder(config)
@@ -122,20 +123,20 @@ def _make_folder(config: Config) -> Path:
 
 
 def read_facts(run: Path) -> dict[str, Any]:
-    """A run's run.json; nothing if it is missing or damaged."""
+    """Read a run's run.json, or return an empty dict if it is missing or damaged."""
     with suppress(OSError, TypeError, ValueError):
         return dict(json.loads((run / "run.json").read_bytes()))
     return {}
 
 
 def write_json(path: Path, data: Any) -> None:
-    write_atomically(path, (json.dumps(_strict(data), indent=2) + "\n").encode())
+    write_atomically(path, (json.dumps(_finite_json(data), indent=2) + "\n").encode())
 
 
-def _strict(value: Any) -> Any:
-    """NaN and infinity as text, since JSON has no such numbers."""
+def _finite_json(value: Any) -> Any:
+    """Return the data with NaN and infinity as text, since JSON has no such numbers."""
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _finite_json(item) for key, item in value.items()}
     if isinstance(value, list):
-        return [_strict(item) for item in value]
+        return [_finite_json(item) for item in value]
     return str(value) if isinstance(value, float) and not math.isfinite(value) else value

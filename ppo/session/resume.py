@@ -12,6 +12,7 @@ from ppo.config.keys import Config
 from ppo.config.loading import load_config, load_run_config
 from ppo.config.policy_keys import require_same_policy
 from ppo.config.schedule_keys import is_trainable
+from ppo.config.traits import FixedOnceBegun, keys_with, value_at
 from ppo.errors import ConfigError
 from ppo.policy.loading import load_weights
 from ppo.records.checkpoints import checkpoint_path, load_checkpoint
@@ -99,7 +100,6 @@ def _refuse_changes(config: Config, before: Config) -> None:
     stds = config.ppo.std, before.ppo.std
     if stds[0] != stds[1] and any(std is not None and is_trainable(std) for std in stds):
         raise ConfigError("a trainable std is part of the policy, which is trained", "ppo.std")
-    for name in "seed", "init_from", "dir":
-        value = getattr(config.run, name)
-        if value not in (None, getattr(before.run, name)):
-            raise ConfigError("cannot change once a run has begun", f"run.{name}")
+    for key in keys_with(FixedOnceBegun):
+        if value_at(config, key) not in (None, value_at(before, key)):
+            raise ConfigError("cannot change once a run has begun", key)

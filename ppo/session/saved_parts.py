@@ -1,7 +1,7 @@
 """The parts of the training state that a checkpoint holds, and the table that lists them."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import torch
 from torch.optim import Optimizer
@@ -43,7 +43,7 @@ class Resumption:
 class SavedPart(Protocol):
     """One part of the training state. It owns some entries of a checkpoint's `training`."""
 
-    per_rank = False  # whether each rank has state of its own
+    per_rank: ClassVar[bool] = False  # whether each rank has state of its own
 
     def save(self, mid_iteration: bool) -> Entries:
         """Return its entries, as tensors and plain data."""

@@ -11,12 +11,12 @@ from ppo.errors import warn
 from ppo.records.serialization import NotRebuildable, Restorer, kind_of, same_plain
 from ppo.subclassing.changes import merge, unchanged_parts
 from ppo.subclassing.constructor import own_parameters, save_arguments
-from ppo.subclassing.discovery import parameters_of
+from ppo.subclassing.discovery import Part, parameters_of
 from ppo.subclassing.modules import optimized_by
 from ppo.subclassing.namespace import Namespace
 from ppo.subclassing.objects import ObjectRestorer, ObjectSaver
 from ppo.subclassing.outside import fingerprints, outside_values
-from ppo.subclassing.reflection import Names
+from ppo.subclassing.reflection import Names, is_from_library
 from ppo.subclassing.slots import Slots, read_slots
 
 
@@ -26,6 +26,7 @@ class _Snapshot:
     saved: dict[str, Any]
     problems: dict[str, str]  # why a slot has no saved form
     found: list[tuple[str, Any]]  # the modules, parameters and optimizers that were met
+    classes: set[type]  # of all objects that were met
 
 
 class AgentAttributes:
@@ -65,7 +66,7 @@ class AgentAttributes:
         """Remember the attributes as training finds them."""
         snapshot = self._snapshot()
         self._initial, self._initial_names = snapshot.saved, set(snapshot.slots.values)
-        self._initial_outside = self._outside(snapshot.slots)
+        self._initial_outside = self._fingerprints(snapshot)
 
     def state_dict(self, adopted: set[Tensor]) -> dict[str, Any]:
         """Return the saved form. `adopted` are the parameters that PPO's optimizer was offered."""
@@ -76,24 +77,20 @@ class AgentAttributes:
             for name, saved in now.saved.items()
             if name in self._initial
         }
-        idle = {name for name in now.slots.settings if unchanged.get(name) is True}
-        idle -= self._from_script
-        idle |= now.slots.settings & now.problems.keys() & self._initial_names
-        outside = self._outside(now.slots).items()
+        idle = self._idle_settings(now, unchanged)
+        outside = {
+            name: digest
+            for name, digest in self._fingerprints(now).items()
+            if digest != self._initial_outside.get(name, digest)
+        }
         return {
-            "saved": {
-                name: saved
-                for name, saved in now.saved.items()
-                if name not in idle or kind_of(saved) == "shared"
-            },
+            "saved": {name: saved for name, saved in now.saved.items() if name not in idle},
             "unsaved": {name: why for name, why in now.problems.items() if name not in idle},
             "unchanged": {name: parts for name, parts in unchanged.items() if name not in idle},
             "deleted": sorted(self._initial_names - now.slots.values.keys()),
             "from_script": sorted(self._from_script),
             "arguments": self._arguments,
-            "outside": {
-                n: digest for n, digest in outside if digest != self._initial_outside.get(n)
-            },
+            "outside": outside,
         }
 
     def load_state_dict(self, state: dict[str, Any], same_config: bool) -> list[str]:
@@ -137,6 +134,17 @@ class AgentAttributes:
                 self._initial[name] = after.saved[name]
         return reasons + self._lost_arguments(state["arguments"]) + self._lost_outside(state, after)
 
+    def _idle_settings(self, now: _Snapshot, unchanged: Mapping[str, Any]) -> set[str]:
+        """Return the modules' settings that need no saving, since the constructor makes them."""
+        idle = set()
+        for name in (now.slots.settings & self._initial_names) - self._from_script:
+            # A value that others refer to must be saved for those references to be restored.
+            if name in now.problems or (
+                unchanged.get(name) is True and kind_of(now.saved[name]) != "shared"
+            ):
+                idle.add(name)
+        return idle
+
     def _load_format_2(
         self, state: dict[str, Any], fresh: _Snapshot, same_config: bool
     ) -> list[str]:
@@ -176,17 +184,18 @@ class AgentAttributes:
         slots = read_slots(self._namespace, self._network)
         saver = ObjectSaver(self._names, slots.known)
         saved, problems = saver.save_all(slots.values)
-        return _Snapshot(slots, saved, problems, saver.found)
+        return _Snapshot(slots, saved, problems, saver.found, saver.classes)
 
-    def _outside(self, slots: Slots) -> dict[str, str]:
-        classes = [type(owner) for owner in slots.owners.values()]
-        values = outside_values(classes)
-        watched = {
-            name: value
-            for name, value in values.items()
-            if self._namespace.is_saved(name.rpartition(".")[2])
-        }
-        return fingerprints(watched, self._names, slots.known)
+    def _outside(self, snapshot: _Snapshot) -> dict[str, Any]:
+        """Return the globals and class attributes that the user's classes read."""
+        met = snapshot.classes | {type(owner) for owner in snapshot.slots.owners.values()}
+        users = sorted((kind for kind in met if not is_from_library(kind)), key=self._names.name)
+        values = outside_values([*users, type(self._namespace.owner)])
+        is_saved = self._namespace.is_saved
+        return {name: value for name, value in values.items() if is_saved(name.rpartition(".")[2])}
+
+    def _fingerprints(self, snapshot: _Snapshot) -> dict[str, str]:
+        return fingerprints(self._outside(snapshot), self._names, snapshot.slots.known)
 
     def _arguments_differ(self, before: dict[str, Any]) -> bool:
         now = self._arguments["saved"]
@@ -200,7 +209,7 @@ class AgentAttributes:
         return [f"the argument {name} cannot be saved. Pass it to resume() again" for name in lost]
 
     def _lost_outside(self, state: dict[str, Any], after: _Snapshot) -> list[str]:
-        now = self._outside(after.slots)
+        now = self._fingerprints(after)
         lost = [
             name for name, digest in state["outside"].items() if now.get(name, digest) != digest
         ]
@@ -216,17 +225,15 @@ class AgentAttributes:
         stepped = adopted.union(
             *(optimized_by(v) for _, v in now.found if isinstance(v, Optimizer))
         )
-        for name, part in now.found:
-            if (
-                isinstance(part, Optimizer)
-                or name in self._warned_of
-                or name.startswith("network.")
-            ):
+        held = [(f"self.{name}", v) for name, v in now.found if not name.startswith("network.")]
+        held += [(name, value) for name, value in self._outside(now).items() if "." in name]
+        for name, part in held:
+            if name in self._warned_of or not isinstance(part, Part):
                 continue
             if any(p.requires_grad and p not in stepped for p in parameters_of(part)):
                 self._warned_of.add(name)
                 warn(
-                    f"self.{name} holds weights that no optimizer has, so they do not learn. "
+                    f"{name} holds weights that no optimizer has, so they do not learn. "
                     "Create them in __init__ or on_train_start, in an attribute, a list or a dict. "
                     "If they are not meant to learn, call requires_grad_(False) on them."
                 )

@@ -2,14 +2,15 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from types import SimpleNamespace
 from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ppo.records.serialization import SCALARS
-from ppo.subclassing.reflection import fields_of, is_transparent, package_of
+from ppo.subclassing.reflection import fields_of, is_from_library, is_transparent
 
 Part = nn.Module | nn.Parameter
 
@@ -78,7 +79,7 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     elif isinstance(value, nn.Module):
         plain = {key: item for key, item in vars(value).items() if key not in MODULE_INTERNALS}
         fields = dict(value.named_children()) | plain
-    elif is_transparent(type(value)) and package_of(type(value)) != "ppo":
+    elif _is_the_users(value):
         fields = fields_of(value)
     for key, item in items:
         if type(item) not in SCALARS:
@@ -86,3 +87,9 @@ def _children(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     for key, item in fields.items():
         if type(item) not in SCALARS:
             yield f"{name}.{key}", item
+
+
+def _is_the_users(value: Any) -> bool:
+    """Return whether to search an object. A library's, such as a pipeline, minds its own models."""
+    is_record = isinstance(value, SimpleNamespace) or is_dataclass(value)
+    return is_transparent(value) and (is_record or not is_from_library(type(value)))

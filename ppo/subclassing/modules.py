@@ -71,15 +71,12 @@ class AgentModules:
             {"name": "value", "lr": rates[1], "params": value},
         ]
 
-    def check_optimizer(self, optimizer: Optimizer) -> None:
-        """Warn if the optimizer would leave the whole network as it is."""
-        learning = {
-            parameter for parameter in self._network.parameters() if parameter.requires_grad
-        }
-        if learning and learning.isdisjoint(optimized_by(optimizer)):
-            warn(
-                "self.optimizer holds none of the network's weights, so the policy will not learn. "
-                "PPO steps the optimizer of that name; give one of your own another."
+    def check_optimizer(self) -> None:
+        """Refuse an optimizer that was assigned, and so was never offered the modules."""
+        if not self.adopted:
+            raise PPOError(
+                "self.optimizer is the one that PPO steps, and cannot be assigned. Return it from "
+                "build_optimizer(groups), or give an optimizer of your own another name."
             )
 
     def add_thawed_parameters(self, optimizer: Optimizer) -> None:

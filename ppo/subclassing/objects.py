@@ -30,7 +30,7 @@ from ppo.records.serialization import (
     kind_of,
     tagged,
 )
-from ppo.subclassing.reflection import Names, fields_of, is_transparent
+from ppo.subclassing.reflection import Names, fields_of, is_transparent, is_transparent_class
 
 _CONTAINERS = (dict, list, tuple, set, frozenset, deque)
 _PLAIN_CONTAINERS = (dict, list, tuple, set, deque)
@@ -55,6 +55,7 @@ class ObjectSaver(Saver):
         self._shared: set[int] = set()
         self._slot, self._count = "", 0
         self.found: list[tuple[str, Any]] = []  # modules, parameters and optimizers, by value name
+        self.classes: set[type] = set()  # of the objects that were met
 
     def save_all(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
         """Return the saved forms by name, and what is wrong with each value that has none."""
@@ -77,6 +78,7 @@ class ObjectSaver(Saver):
         self._count += 1
         label = f"{self._slot}#{self._count}"
         self._seen[id(value)] = label, value
+        self.classes.add(type(value))
         if isinstance(value, nn.Module | nn.Parameter | torch.optim.Optimizer):
             self.found.append((self._slot, value))
         is_shared, saved = id(value) in self._shared, self._save_content(value)
@@ -98,7 +100,7 @@ class ObjectSaver(Saver):
         if isinstance(value, FunctionType):
             name = tagged("constant", _function_name(value, self._names))
             return tagged("function", {"name": name, "fields": self.save(_captured(value))})
-        if is_transparent(type(value)):
+        if is_transparent(value):
             return tagged("object", self._class_and_fields(value))
         raise TypeError(f"a {type(value).__name__}")
 
@@ -110,6 +112,7 @@ class ObjectSaver(Saver):
         return saved[""]
 
     def _save_once(self, values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, str]]:
+        # The last pass's objects stay alive, or a new one could get an id that is in `_shared`.
         self._kept_alive, self._seen, self.found = self._seen, {}, []
         saved, problems = {}, {}
         for name, value in values.items():
@@ -225,7 +228,7 @@ class ObjectRestorer(Restorer):
         kind = self.restore(content["class"], type(current))
         if type(current) is kind:
             return current
-        if not (isinstance(kind, type) and is_transparent(kind)):
+        if not (isinstance(kind, type) and is_transparent_class(kind)):
             raise NotRebuildable(content["class"]["content"])
         return SimpleNamespace() if kind is SimpleNamespace else object.__new__(kind)
 

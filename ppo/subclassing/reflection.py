@@ -7,6 +7,7 @@ from types import BuiltinFunctionType, SimpleNamespace
 from typing import Any
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which marks a class written in C
+_STANDARD_LIBRARY = sys.stdlib_module_names - {"__main__"}
 
 
 def fields_of(value: object) -> dict[str, Any]:
@@ -18,8 +19,14 @@ def fields_of(value: object) -> dict[str, Any]:
     return dict(state or {})
 
 
+def is_transparent(value: object) -> bool:
+    """Return whether an object's attributes are all of its state."""
+    kind: Any = type(value)
+    return is_transparent_class(kind)
+
+
 @cache
-def is_transparent(kind: type) -> bool:
+def is_transparent_class(kind: type) -> bool:
     """Return whether the attributes of this class's instances are all of their state.
 
     That excludes classes written in C, and those of the standard library, such as a file or a
@@ -27,8 +34,9 @@ def is_transparent(kind: type) -> bool:
     """
     if kind in (SimpleNamespace, argparse.Namespace):
         return True
-    if kind is object or package_of(kind) in sys.stdlib_module_names - {"__main__", "abc", "types"}:
+    if kind is object or package_of(kind) in _STANDARD_LIBRARY - {"abc", "types"}:
         return False
+    # `abc` and `types` lend their name to classes that are made with type() or make_dataclass.
     return not any(
         base.__flags__ & _IMMUTABLE_TYPE
         or isinstance(vars(base).get("__new__"), BuiltinFunctionType)
@@ -44,6 +52,13 @@ def package_of(kind: type) -> str:
 def is_stock(kind: type) -> bool:
     """Return whether a class is torch's or ours, and so not the user's."""
     return package_of(kind) in ("torch", "ppo")
+
+
+def is_from_library(kind: type) -> bool:
+    """Return whether a class comes from Python, from ppo or from an installed package."""
+    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+    is_installed = "site-packages" in file or "dist-packages" in file
+    return is_installed or is_stock(kind) or package_of(kind) in _STANDARD_LIBRARY
 
 
 class Names:

@@ -17,6 +17,7 @@ _PACKAGES = {
 
 
 def require(module: str, extra: str, user: str, key: str | None = None) -> None:
+    """Raise a ConfigError with the install command if `user` needs a module that is missing."""
     if importlib.util.find_spec(module) is None:
         raise ConfigError(
             f'{user} needs the {extra} extra. Install it with: pip install ".[{extra}]" in a '

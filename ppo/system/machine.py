@@ -14,7 +14,7 @@ SHARE_VARIABLE = "PPO_TRAINERS_SIDE_BY_SIDE"
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
-    """The least of the machine's CPUs, the process's affinity and its container's quota.
+    """Return the least of the machine's CPUs, the process's affinity and its container's quota.
 
     Trainers side by side, as seeds, trials or torchrun's ranks, each get their share.
     """
@@ -29,18 +29,18 @@ def local_ranks() -> int:
 
 
 def torchrun_job() -> str | None:
-    """What stays the same when torchrun restarts its ranks. None without torchrun."""
+    """Return a name for torchrun's job that survives its restarts, or None without torchrun."""
     run_id = os.environ.get("TORCHELASTIC_RUN_ID")
     return f"{socket.gethostname()} {os.getppid()}" if run_id == "none" else run_id
 
 
 def worker_count(requested: int | None, num_envs: int) -> int:
-    """The processes or threads that step `num_envs` envs."""
+    """Return the number of processes or threads that step `num_envs` envs."""
     return min(requested or usable_cpus(), num_envs)
 
 
 def usable_memory(root: Path = Path("/")) -> int | None:
-    """Bytes: the least of the machine's memory and its container's limit. None if unknown."""
+    """Return the lesser of the machine's and its container's memory in bytes; None if unknown."""
     limits = []
     with suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
@@ -59,10 +59,10 @@ def _quotas(root: Path) -> Iterator[float]:
 
 
 def _control_groups(root: Path, controller: str) -> Iterator[tuple[Path, Path]]:
-    """The folders of this process's control group and of its parents, in cgroup v2 and v1."""
+    """Yield the folders of this process's control group and its parents, in cgroup v2 and v1."""
     mount = root / "sys/fs/cgroup"
     groups = [Path(line.rpartition(":")[2]) for line in _words(root / "proc/self/cgroup")]
-    for group in {Path("/"), *groups, *(parent for each in groups for parent in each.parents)}:
+    for group in {Path("/"), *groups, *(up for inner in groups for up in inner.parents)}:
         inner = str(group).lstrip("/")
         yield mount / inner, mount / controller / inner
 
@@ -75,7 +75,7 @@ def _words(path: Path) -> list[str]:
 
 
 def exit_with_parent(grace: float = 0.0) -> None:
-    """In a spawned process: end it `grace` seconds after its parent has, even if it hangs."""
+    """Make this spawned process end `grace` seconds after its parent, even if it hangs."""
 
     def watch() -> None:
         parent = multiprocessing.parent_process()

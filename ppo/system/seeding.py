@@ -15,6 +15,8 @@ import numpy as np
 
 
 class Stream(IntEnum):
+    """The purposes for which a run needs random numbers."""
+
     NETWORK = 0
     TRAINING = 1  # action noise and minibatch order
     ENVS = 2
@@ -24,7 +26,7 @@ class Stream(IntEnum):
 
 
 def derive_seed(seed: int, stream: Stream) -> int:
-    """A seed for one purpose.
+    """Return the seed for one purpose of a run.
 
     Vector envs seed env i with seed + i, so runs 0 and 1 would share most of their episodes if
     the run's seed were used as it is. Thirty bits leave room for i within an int32.
@@ -33,7 +35,7 @@ def derive_seed(seed: int, stream: Stream) -> int:
 
 
 def episode_seed(first: int, episode: int) -> int:
-    """The seed of an env's episode, counted from 0. It alone decides the episode's randomness.
+    """Return the seed of an env's episode, counted from 0. It alone decides the episode.
 
     Later episodes lie above the range of `derive_seed`, so none repeats an evaluation's.
     """
@@ -51,6 +53,7 @@ def seed_everything(seed: int) -> None:
 
 
 def seed_loaded_libraries(seed: int) -> None:
+    """Seed the global generators, and torch's only if torch has been imported."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
     if "torch" in sys.modules:
@@ -58,12 +61,12 @@ def seed_loaded_libraries(seed: int) -> None:
 
 
 def random_states() -> dict[str, Any]:
-    """Of the global generators."""
+    """Return the states of the global generators of Python, NumPy and torch."""
     import torch
 
     gpus = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
-    own = {"python": random.getstate(), "numpy": np.random.get_state()}
-    return own | {"torch": torch.get_rng_state(), "gpus": gpus}
+    states = {"python": random.getstate(), "numpy": np.random.get_state()}
+    return states | {"torch": torch.get_rng_state(), "gpus": gpus}
 
 
 def set_random_states(states: dict[str, Any]) -> None:
@@ -78,6 +81,7 @@ def set_random_states(states: dict[str, Any]) -> None:
 
 @contextmanager
 def preserved_torch_randomness() -> Iterator[None]:
+    """Put the states of torch's generators back after the block."""
     import torch
 
     gpus = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 
 class Interrupted(KeyboardInterrupt):
-    """`number` is the signal."""
+    """The run was stopped by the signal `number`."""
 
     def __init__(self, number: int) -> None:
         super().__init__()
@@ -18,11 +18,12 @@ class Interrupted(KeyboardInterrupt):
 
 
 def interrupt(number: int, frame: FrameType | None = None) -> NoReturn:
+    """Handle a signal by raising `Interrupted`."""
     raise Interrupted(number)
 
 
 class Signals:
-    """While `deferring`, the first signal is only noted in `received`. Others interrupt."""
+    """Handles Ctrl-C and SIGTERM. While `deferring`, the first is only noted in `received`."""
 
     def __init__(self) -> None:
         self.deferring = False
@@ -30,7 +31,7 @@ class Signals:
 
     @contextmanager
     def handled(self) -> Iterator[None]:
-        """A signal that is ignored, or has a handler of the user's, is left as it is."""
+        """Handle the signals during the block, except any that the user ignores or handles."""
         before: dict[int, Any] = {}
         if threading.current_thread() is threading.main_thread():
             for number in signal.SIGINT, signal.SIGTERM:

@@ -15,6 +15,8 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 class ProgressDisplay:
+    """Prints a run's header and progress. It prints nothing unless `enabled`."""
+
     def __init__(self, total_steps: int, enabled: bool) -> None:
         self._total = total_steps
         self._enabled = enabled

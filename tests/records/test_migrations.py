@@ -1,0 +1,64 @@
+"""What a checkpoint of format 2 lacks of a subclass is recovered or named."""
+
+import collections
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+from ppo import PPO
+from tests.harness import ROOT, checkpoint, read_json
+
+pytestmark = pytest.mark.filterwarnings("ignore:The resume is inexact")
+
+
+def resume_with(kind, saved, unchanged=(), unsaved=()):
+    """Extend the stored run as `kind`, with these attributes as format 2 wrote them."""
+    shutil.copytree(ROOT / "tests/saved_runs/format_2", "run")
+    data = checkpoint("run")
+    attributes = {"saved": saved, "unchanged": list(unchanged), "unsaved": list(unsaved)}
+    data["training"]["attributes"] = attributes
+    torch.save(data, Path("run/checkpoints/last.pt"))
+    agent = kind.resume("run", ["ppo.total_steps=96"])
+    agent.train()
+    return agent, [
+        reason for reason in read_json("run")["resumes"][0]["reasons"] if "self." in reason
+    ]
+
+
+def test_an_argument_is_recovered_from_its_attribute_and_what_follows_from_one_is_named():
+    class Agent(PPO):
+        def __init__(self, config, weight=0.0, width=1):
+            super().__init__(config)
+            self.weight, self.area, self.same = weight, width**2, 3
+
+    saved = {"weight": 0.5, "area": 4, "same": 3}
+    agent, reasons = resume_with(Agent, saved, unchanged=saved)
+    assert agent.weight == 0.5
+    assert reasons == ["a checkpoint of format 2 does not hold all of self.area"]
+
+
+def test_counters_in_a_defaultdict_come_back_as_counters():
+    class Agent(PPO):
+        def on_train_start(self):
+            self.counts = collections.defaultdict(collections.Counter)
+
+    agent, reasons = resume_with(Agent, {"counts": {1: {7: 2}}})
+    assert (agent.counts[1][7], agent.counts[1][8], reasons) == (2, 0, [])
+
+
+def test_a_callable_object_is_named_and_an_unsaved_attribute_can_be_excused():
+    class Normalizer:
+        def __call__(self):
+            return None
+
+    class Agent(PPO, unsaved=["writer"]):
+        def on_train_start(self):
+            self.normalizer, self.shape = Normalizer(), lambda x: x
+
+    _, reasons = resume_with(Agent, {}, unsaved=["self.writer (a Writer)", "self.lock (a lock)"])
+    assert reasons == [
+        "self.lock (a lock) cannot be saved, which matters if it holds state",
+        "a checkpoint of format 2 does not hold all of self.normalizer",
+    ]
