@@ -1,8 +1,11 @@
+import multiprocessing
 import os
 import sys
 
 import pytest
 import torch
+
+from tests.processes import warm_context
 
 torch.set_num_threads(1)
 os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be alike everywhere
@@ -14,3 +17,11 @@ def _empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def warm_trainers(monkeypatch):
+    """Seeds and trials start with torch imported. One test of sweeps waits for new processes."""
+    if sys.platform == "linux":
+        warm = warm_context()
+        monkeypatch.setattr(multiprocessing, "get_context", lambda method: warm)

@@ -34,7 +34,7 @@ def imports_of(source, package):
             base = ".".join([*(parents if node.level else []), *filter(None, [node.module])])
             for alias in node.names:
                 inner = f"{base}.{alias.name}"
-                if inner != "ppo.__version__":
+                if inner != "ppo.__version__":  # a constant, which imports nothing
                     found.add(inner if inner in MODULES else base)
     return found & MODULES.keys()
 

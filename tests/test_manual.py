@@ -1,8 +1,6 @@
 import importlib.util
-import multiprocessing
 import re
 import shlex
-import sys
 from pathlib import Path
 
 import pytest
@@ -11,7 +9,6 @@ import ppo
 from ppo.__main__ import main
 from ppo.config.section import Section
 from tests.harness import ROOT, read_json, trained
-from tests.processes import warm_context
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(python|yaml|sh)\n(.*?)```", re.S)
@@ -55,7 +52,7 @@ def run_block(language, code):
 
 @pytest.mark.filterwarnings("ignore:.*never scored")  # BRIEF plays one test episode
 @pytest.mark.parametrize("page", list(filter(runnable_blocks, PAGES)), ids=lambda page: page.stem)
-def test_a_pages_blocks_run_in_order(page, monkeypatch):
+def test_a_pages_blocks_run_in_order(page, request):
     if (extra := EXTRAS.get(page.stem)) and not importlib.util.find_spec(extra):
         pytest.skip(f"needs {extra}")
     for folder in "configs", "examples":
@@ -64,9 +61,8 @@ def test_a_pages_blocks_run_in_order(page, monkeypatch):
     all_code = "".join(code for _, code in blocks)
     if "runs/my-run" in all_code:
         trained("run.dir=runs/my-run")
-    if "--seeds" in all_code and sys.platform == "linux":
-        warm = warm_context()  # the tests of seeds and sweeps wait for really new processes
-        monkeypatch.setattr(multiprocessing, "get_context", lambda method: warm)
+    if "--seeds" in all_code:
+        request.getfixturevalue("warm_trainers")
     for language, code in blocks:
         run_block(language, code)
     if re.search(r"-m ppo\.(train|sweep)|\.train\(\)", all_code):

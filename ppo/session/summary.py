@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 
-import ppo
+from ppo import __version__
 from ppo.assembly.parts import Parts
 from ppo.config.keys import ConvLayer
 from ppo.engines.engine import Engine
@@ -56,7 +56,8 @@ def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
     return {
         "versions": {
             "python": platform.python_version(),
-            **{module.__name__: str(module.__version__) for module in (ppo, torch, np, gymnasium)},
+            "ppo": __version__,
+            **{module.__name__: str(module.__version__) for module in (torch, np, gymnasium)},
         },
         "hardware": {
             "platform": platform.platform(),

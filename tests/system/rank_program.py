@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from ppo import PPO, PPOError, PPOWarning, load_config
+from ppo import PPO, PPOError, PPOWarning
 from ppo.assembly.joining import join_ranks
 from tests.harness import EVERYTHING, make_agent, weights
-from tests.toy_envs import Counter, Faulty
+from tests.toy_envs import Counter, Faulty, Matching
 
 JOINED = "env.id=Pendulum-v1 env.num_envs=4 ppo.minibatch_size=64 ppo.epochs=3"
 
@@ -101,9 +101,10 @@ def main():
 
     seen["env nan"] = failure("env-nan", env=env, eval_env=Counter)
     seen["loss nan"] = failure("loss-nan", cls=Poisoned)
-    short = ["ppo.total_steps=40_000", "eval.every=0", "eval.test_episodes=10", "run.device=cpu"]
-    agent = PPO(load_config("cartpole", short))
-    seen["cartpole"] = agent.train().mean_return
+    learner = make_agent(
+        "ppo.total_steps=1500 ppo.learning_rate=1e-2 eval.test_episodes=30", env=Matching
+    )
+    seen["score"] = learner.train().mean_return
     torch.save(seen, f"rank-{join_ranks().rank}.pt")
     talk_last_through_slow_threads()
 

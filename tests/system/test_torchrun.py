@@ -72,7 +72,14 @@ def test_ranks_agree_with_each_other_and_with_one_process_and_learn():
         assert (first[name][0], cause in first[name][1]) == ("NonFiniteError", True)
         assert same_weights(first[name][2], second[name][2])
         assert read_json(name.replace(" ", "-"), "nan_report.json")["iteration"] == 2
-    assert first["cartpole"] == second["cartpole"] > 400
+    assert first["score"] == second["score"] == 1
+
+
+@pytest.mark.soak
+def test_ranks_solve_cartpole():
+    short = ["ppo.total_steps=40_000", "eval.every=0", "eval.test_episodes=10", "run.device=cpu"]
+    assert torchrun("ppo.train", "cartpole", *short, "run.dir=run").returncode == 0
+    assert read_json("run")["final"]["mean_return"] > 400
 
 
 def test_a_dead_rank_ends_the_job_and_a_restart_resumes_exactly():
