@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from ppo.errors import warn
-from ppo.records.serialization import NotRebuildable, Restorer, kind_of, same_plain
+from ppo.records.serialization import kind_of, same_plain
 from ppo.subclassing.changes import merge, unchanged_parts
 from ppo.subclassing.constructor import own_parameters, save_arguments
 from ppo.subclassing.discovery import Part, parameters_of
+from ppo.subclassing.format_2 import restore_format_2
 from ppo.subclassing.modules import optimized_by
 from ppo.subclassing.namespace import Namespace
 from ppo.subclassing.objects import ObjectRestorer, ObjectSaver
@@ -117,7 +118,7 @@ class AgentAttributes:
                 wanted[name] = merge(saved, unchanged, fresh.saved.get(name), follows)
         for name in filter(is_saved, state["deleted"]):
             fresh.slots.delete(name)
-        self._restore(wanted, fresh.slots, ObjectRestorer(self._names, fresh.slots.known))
+        fresh.slots.restore(wanted, ObjectRestorer(self._names, fresh.slots.known))
         self._from_script |= set(state["from_script"])
 
         # Saving them again shows whether they are all as they were.
@@ -148,37 +149,13 @@ class AgentAttributes:
     def _load_format_2(
         self, state: dict[str, Any], fresh: _Snapshot, same_config: bool
     ) -> list[str]:
-        """Restore from a checkpoint that holds no arguments, classes or callable objects."""
-        unknown = own_parameters(type(self._namespace.owner)) - self._argument_names
-        wanted, doubtful = {}, []
-        for name, saved in state["saved"].items():
-            follows = not same_config and name in state["unchanged"] and name in fresh.slots.values
-            if not follows or name.lstrip("_") in unknown:
-                wanted[name] = saved
-            elif (
-                unknown
-                and kind_of(saved) is None
-                and not _same_entry(name, {name: saved}, fresh.saved)
-            ):
-                doubtful.append(name)  # the config or a lost argument may have changed it
-        wanted = {name: saved for name, saved in wanted.items() if self._namespace.is_saved(name)}
-        doubtful += self._restore(wanted, fresh.slots, Restorer())
-        for name, saved in fresh.saved.items():
-            is_callable_object = kind_of(saved) == "object" and callable(fresh.slots.values[name])
-            if is_callable_object and name not in state["saved"]:
-                doubtful.append(name)
-        names = ", ".join(f"self.{name}" for name in doubtful)
-        return [f"a checkpoint of format 2 does not hold all of {names}"] if doubtful else []
-
-    def _restore(self, wanted: dict[str, Any], slots: Slots, restorer: Restorer) -> list[str]:
-        """Put saved values in their slots, and return the names of those that cannot be built."""
-        failed = []
-        for name, saved in wanted.items():
-            try:
-                slots.assign(name, restorer.restore(saved, slots.values.get(name)))
-            except NotRebuildable:
-                failed.append(name)
-        return failed
+        saved = {n: value for n, value in state["saved"].items() if self._namespace.is_saved(n)}
+        unchanged = [] if same_config else state["unchanged"]
+        lost = own_parameters(type(self._namespace.owner)) - self._argument_names
+        doubtful = restore_format_2(saved, unchanged, fresh.slots, fresh.saved, lost)
+        if not doubtful:
+            return []
+        return [f"a checkpoint of format 2 does not hold {', '.join(doubtful)}"]
 
     def _snapshot(self) -> _Snapshot:
         slots = read_slots(self._namespace, self._network)

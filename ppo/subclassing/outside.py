@@ -4,32 +4,27 @@ Other agents and the user's script share such state, so a resume does not overwr
 says when it is no longer what the run had made of it.
 """
 
-import dis
 import hashlib
 import inspect
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Any
 
 import torch
 
+from ppo.subclassing.bytecode import methods_of, names_read, user_bases
 from ppo.subclassing.objects import ObjectSaver, constant_name
-from ppo.subclassing.reflection import Names, is_stock
-
-_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_ATTR", "LOAD_METHOD")
-_ONLY_WRITES = ("append", "extend", "add")
+from ppo.subclassing.reflection import Names
 
 
 def outside_values(classes: Iterable[type]) -> dict[str, Any]:
     """Return the globals, closure variables and class attributes that these classes' code reads."""
-    bases = {base: None for kind in classes for base in kind.__mro__[:-1] if not is_stock(base)}
-    members = [inspect.getattr_static(base, name) for base in bases for name in vars(base)]
-    functions = [function for member in members if (function := _function_in(member))]
+    bases = user_bases(classes)
+    functions = methods_of(bases)
     values, read_anywhere = {}, set()
     for function in functions:  # it grows by the helper functions that are found on the way
-        read = set(_names_read(function.__code__))
+        read = names_read(function.__code__)
         read_anywhere |= read
         for name, value in _variables(function, read).items():
             if not isinstance(value, FunctionType):
@@ -56,23 +51,6 @@ def fingerprints(
                 digest.update(piece)
             digests[name] = digest.hexdigest()
     return digests
-
-
-def _function_in(member: Any) -> FunctionType | None:
-    """Return the function behind a method, a static or class method, or a property."""
-    member = getattr(member, "__func__", None) or getattr(member, "fget", None) or member
-    return inspect.unwrap(member) if isinstance(member, FunctionType) else None
-
-
-def _names_read(code: CodeType) -> Iterator[str]:
-    """Yield the names that code loads, unless only to add to a log, which cannot steer a run."""
-    for instruction, following in itertools.pairwise(dis.get_instructions(code)):
-        only_writes = following.opname in _LOADS[2:] and following.argval in _ONLY_WRITES
-        if instruction.opname in _LOADS and not only_writes:
-            yield instruction.argval
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_read(constant)
 
 
 def _variables(function: FunctionType, read: set[str]) -> dict[str, Any]:

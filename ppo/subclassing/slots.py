@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from ppo.arrays import ArrayDict
-from ppo.records.serialization import SCALARS
+from ppo.records.serialization import SCALARS, NotRebuildable, Restorer
 from ppo.subclassing.discovery import MODULE_INTERNALS, Part, direct_parts, nested_parts
 from ppo.subclassing.namespace import HOOKS, Namespace
 from ppo.subclassing.reflection import is_stock, package_of
@@ -27,7 +27,17 @@ class Slots:
     # Settings, such as a layer's width. They are saved only if they have changed.
     settings: set[str] = field(default_factory=set)
 
-    def assign(self, name: str, value: Any) -> None:
+    def restore(self, saved: dict[str, Any], restorer: Restorer) -> list[str]:
+        """Put saved values in their slots, and return the names of those that cannot be built."""
+        failed = []
+        for name, value in saved.items():
+            try:
+                self._assign(name, restorer.restore(value, self.values.get(name)))
+            except NotRebuildable:
+                failed.append(name)
+        return failed
+
+    def _assign(self, name: str, value: Any) -> None:
         prefix, _, attribute = name.rpartition(".")
         owner = self.owners[prefix]
         if isinstance(owner, Tensor) and isinstance(value, Tensor):  # a gradient

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ppo import PPO
+from ppo import PPO, ActorCritic
 from tests.harness import ROOT, checkpoint, read_json
 
 pytestmark = pytest.mark.filterwarnings("ignore:The resume is inexact")
@@ -36,7 +36,7 @@ def test_an_argument_is_recovered_from_its_attribute_and_what_follows_from_one_i
     saved = {"weight": 0.5, "area": 4, "same": 3}
     agent, reasons = resume_with(Agent, saved, unchanged=saved)
     assert agent.weight == 0.5
-    assert reasons == ["a checkpoint of format 2 does not hold all of self.area"]
+    assert reasons == ["a checkpoint of format 2 does not hold self.area"]
 
 
 def test_counters_in_a_defaultdict_come_back_as_counters():
@@ -60,5 +60,24 @@ def test_a_callable_object_is_named_and_an_unsaved_attribute_can_be_excused():
     _, reasons = resume_with(Agent, {}, unsaved=["self.writer (a Writer)", "self.lock (a lock)"])
     assert reasons == [
         "self.lock (a lock) cannot be saved, which matters if it holds state",
-        "a checkpoint of format 2 does not hold all of self.normalizer",
+        "a checkpoint of format 2 does not hold self.normalizer",
+    ]
+
+
+def test_state_that_the_code_keeps_in_modules_is_named():
+    class Network(ActorCritic):
+        def __init__(self, spec):
+            super().__init__(spec)
+            self.calls, self.width = 0, 3
+
+    class Agent(PPO):
+        network_class = Network
+
+        def on_iteration_end(self, metrics):
+            self.network.calls += self.network.width
+            self.network.value_head.requires_grad_(self.iteration < 2)
+
+    assert resume_with(Agent, {})[1] == [
+        "a checkpoint of format 2 does not hold self.network.calls, which modules were frozen or "
+        "in eval mode"
     ]
