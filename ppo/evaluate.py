@@ -43,28 +43,27 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
-    from ppo.config.loading import override_saved_config
     from ppo.envs.quiet import output_sent_to
     from ppo.evaluation.evaluator import Evaluator
     from ppo.evaluation.video import window_evaluator
-    from ppo.policy.loading import load_policy
+    from ppo.policy.loading import load_with_overrides
 
     # What the user's code prints must not end up inside the JSON.
     with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
-        policy = load_policy(arguments.run, arguments.checkpoint)
-        config = override_saved_config(policy.config, arguments.overrides)
+        policy, config = load_with_overrides(
+            arguments.run, arguments.checkpoint, arguments.overrides
+        )
         with config.origin.locating():
             if arguments.video is not None:
-                _record(policy, config, arguments)
-            make = window_evaluator if arguments.render else Evaluator
-            with closing(make(policy, config)) as evaluator:
-                result = evaluator.test(
-                    arguments.episodes, arguments.seed, not arguments.stochastic
-                )
+                _write_video(policy, config, arguments)
+            make_evaluator = window_evaluator if arguments.render else Evaluator
+            with closing(make_evaluator(policy, config)) as evaluator:
+                episodes = arguments.episodes or evaluator.test_episodes
+                result = evaluator.test(episodes, arguments.seed, not arguments.stochastic)
     print(json.dumps(result.to_dict()) if arguments.json else result)
 
 
-def _record(policy: "Policy", config: Config, arguments: argparse.Namespace) -> None:
+def _write_video(policy: "Policy", config: Config, arguments: argparse.Namespace) -> None:
     from ppo.evaluation.video import record_clip
 
     path = output_path(arguments.video, ".gif")

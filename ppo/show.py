@@ -16,7 +16,6 @@ from typing import TYPE_CHECKING
 
 from ppo.command import at_least, load_arguments, make_parser, run_command
 from ppo.config.keys import EvalEnvConfig
-from ppo.config.loading import override_saved_config
 from ppo.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -37,7 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _show(arguments: argparse.Namespace) -> None:
     is_run = Path(arguments.source, "checkpoints").is_dir() or arguments.source.endswith(".pt")
-    collector = (_from_run if is_run else _from_config)(arguments.source, arguments.overrides)
+    if is_run:
+        collector = _from_run(arguments.source, arguments.overrides)
+    else:
+        collector = _from_config(arguments.source, arguments.overrides)
     from ppo.diagnostics.markov_image import draw_inputs, present
 
     with closing(collector.envs):
@@ -52,6 +54,7 @@ def _show(arguments: argparse.Namespace) -> None:
 
 
 def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
+    """Return a collector that plays a config's env with an untrained policy."""
     config = load_arguments(source, overrides).replace(
         "run", dir=None, device="cpu", engine="eager"
     )
@@ -63,13 +66,13 @@ def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
 
 
 def _from_run(source: str, overrides: Sequence[str]) -> "Collector":
+    """Return a collector that plays a run's training env with its trained policy."""
     from ppo.evaluation.evaluator import Evaluator
-    from ppo.policy.loading import load_policy
+    from ppo.policy.loading import load_with_overrides
     from ppo.rollout.collector import Collector
     from ppo.system.seeding import seed_everything
 
-    policy = load_policy(source)
-    config = override_saved_config(policy.config, overrides)
+    policy, config = load_with_overrides(source, "last", overrides)
     config = config.replace("eval", env=EvalEnvConfig())  # the picture is of the training env
     with config.origin.locating():
         envs = Evaluator(policy, config).open(episodes=1)

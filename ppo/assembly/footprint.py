@@ -2,14 +2,13 @@
 
 import math
 
-import numpy as np
 import torch
 
-from ppo import arrays
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
+from ppo.policy.memory import CELLS
 from ppo.policy.spec import NetworkSpec
-from ppo.spaces.actions import raw_size
+from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.mask_format import MaskFormat
 from ppo.system.machine import local_ranks, usable_memory
 
@@ -24,7 +23,7 @@ def check_rollout_fits(
 
     Without `spec`, when no env has been built yet, the observations count as nothing.
     """
-    per_sample = _SCALARS + _INDEX * config.ppo.epochs + (_sample_bytes(spec) if spec else 0)
+    per_sample = _SCALARS + _INDEX * config.ppo.epochs + (sample_bytes(spec) if spec else 0)
     needed = per_sample * config.rollout_size // ranks
     available, place = usable_memory(), "this process"
     if device is not None and device.type == "cuda":
@@ -47,19 +46,25 @@ def check_rollout_fits(
     )
 
 
-def _sample_bytes(spec: NetworkSpec) -> int:
-    """Estimate the bytes that one sample's state, action, masks and memory take."""
-    config, total = spec.config, 0
-    for frame in arrays.named(spec.preprocessor.blank(0)).values():
-        numbers, floats = math.prod(frame.shape[1:]), frame.is_floating_point()
-        total += numbers * (4 if floats else frame.element_size()) * config.env.markov_length
-        if frame.dtype == torch.float64 or (floats and config.ppo.normalize_observations):
-            total += numbers * frame.element_size()  # the raw observation is kept beside it
-    masks = MaskFormat(spec.action_space)
-    total += np.dtype(np.int64).itemsize * sum(map(raw_size, masks.layout.parts.values()))
-    if config.env.is_masked:
-        total += 2 * masks.size
-    if config.network.memory is not None:  # before and after each step, in float32
-        states = (2 if config.network.memory == "lstm" else 1) * (1 if config.network.shared else 2)
-        total += 8 * states * config.network.memory_size
-    return total
+def sample_bytes(spec: NetworkSpec) -> int:
+    """Return the bytes that one sample's observation, state, action, masks and memory take.
+
+    This is what `allocate_rollout` allocates, plus the second copy of the last three that
+    `Rollout.score` holds.
+    """
+    config, float_size = spec.config, torch.float32.itemsize
+    states = 0
+    for name, part in spec.preprocessor.parts.items():
+        numbers, frames = math.prod(part.stored_shape), config.env.markov_length
+        if name in spec.converted_parts:  # the raw observation is kept beside its state
+            states += numbers * (frames * float_size + part.dtype.itemsize)
+        else:
+            states += numbers * frames * part.dtype.itemsize
+    decoder = ActionDecoder(spec.action_space)
+    actions = sum(decoder.sizes) * decoder.raw_dtype.itemsize
+    masks = MaskFormat(spec.action_space).size if config.env.is_masked else 0
+    memory = 0
+    if (kind := config.network.memory) is not None:
+        cells = 1 if config.network.shared else 2
+        memory = cells * CELLS[kind].state_size(config.network.memory_size) * float_size
+    return states + 2 * (actions + masks + memory)

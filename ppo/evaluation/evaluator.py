@@ -1,5 +1,6 @@
 """Scoring a policy on envs of its own."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +15,8 @@ from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
 from ppo.envs.opening import open_envs
-from ppo.errors import ConfigError, blaming
+from ppo.envs.tasks.tasks import Tasks
+from ppo.errors import ConfigError, blaming, warn
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.step_check import check_masks, check_step, report_restarts
@@ -31,13 +33,14 @@ class Evaluation(Episodes):
     random_actions: int = 0  # of those, the ones that eval.random_when_stuck replaced
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the summary and every field, as `ppo evaluate --json` prints them."""
         names = ("episodes", "mean_return", "std_return", "mean_length", "success_rate")
         return {name: getattr(self, name) for name in names} | vars(self)
 
     def metrics(self, prefix: str, score_range: Sequence[float] | None) -> dict[str, float]:
         counts = ("capped_episodes", "stuck_steps", "random_actions")
-        own = {f"{prefix}/{name}": getattr(self, name) for name in counts}
-        return super().metrics(prefix, score_range) | own
+        counted = {f"{prefix}/{name}": getattr(self, name) for name in counts}
+        return super().metrics(prefix, score_range) | counted
 
     def __str__(self) -> str:
         parts = [
@@ -73,10 +76,11 @@ def evaluation_config(config: Config, source: EnvSource | None = None) -> Config
 
 
 class Evaluator:
-    """Keeps its envs open between evaluations, until `close`.
+    """Scores a policy, on envs that stay open between evaluations until `close`.
 
     It touches neither the normaliser nor the global random state, so evaluating more or less often
-    does not change what is learned. `before_use` is called ahead of each evaluation.
+    does not change what is learned. `source` stands in for the config's env. `before_use` is called
+    whenever the envs are about to be reset, for the sake of whoever shares them.
     """
 
     def __init__(
@@ -93,17 +97,24 @@ class Evaluator:
         self._envs: Backend | None = None
         self._requested = 0
 
+    @property
+    def test_episodes(self) -> int:
+        """The number of episodes in the run's final test."""
+        return self.config.eval.test_episodes or self.config.eval.episodes
+
     def test(
         self, episodes: int | None = None, seed: int | None = None, deterministic: bool = True
     ) -> Evaluation:
         """Evaluate on seeds that neither trained the policy nor chose `best`."""
-        if episodes is None:
-            episodes = self.config.eval.test_episodes or self.config.eval.episodes
+        is_runs_own = episodes is None
+        episodes = self.test_episodes if episodes is None else episodes
         seed = self.config.run.seed if seed is None else seed
         if episodes < 1 or seed < 0:
             raise ConfigError(
                 f"expected 1 or more episodes and a seed of 0 or more: {episodes=}, {seed=}"
             )
+        if not is_runs_own:  # a run warns of its own numbers as it starts
+            self._warn_of_unscored_targets(episodes)
         return self.play(episodes, derive_seed(seed, Stream.TEST), deterministic)
 
     def validate(self) -> Evaluation:
@@ -112,8 +123,9 @@ class Evaluator:
         return self.play(self.config.eval.episodes, seed, deterministic=True)
 
     def open(self, episodes: int) -> Backend:
-        rounds = -(-episodes // self.config.env.num_envs)
-        count = -(-episodes // rounds)  # the fewest envs that need no more rounds
+        """Return envs for playing so many episodes, and open them unless they are open."""
+        rounds = math.ceil(episodes / self.config.env.num_envs)
+        count = math.ceil(episodes / rounds)  # the fewest envs that need no more rounds
         if self._envs is None or count != self._requested:
             self.close()
             if self._before_use is not None:  # opening a vector env resets it
@@ -142,7 +154,7 @@ class Evaluator:
         deterministic: bool,
         before_step: Callable[[], None] | None = None,
     ) -> Evaluation:
-        """In rounds of one episode per env, so that short episodes are not over-counted."""
+        """Play in rounds of one episode per env, so that short episodes are not over-counted."""
         envs = self.open(episodes)
         if self._before_use is not None:
             self._before_use()
@@ -155,6 +167,19 @@ class Evaluator:
         vars(result).update(vars(scores.take_episodes()))
         return result
 
+    def _warn_of_unscored_targets(self, episodes: int) -> None:
+        settings = self.config.env.tasks
+        if not settings.embeddings or settings.variable_target:
+            return
+        # There is an env for every target, so the files need reading only if some envs sit out.
+        if episodes < self.open(episodes).num_envs:
+            targets = len(Tasks(self.config, evaluating=True).targets)
+            if episodes < targets:
+                warn(
+                    f"Each episode has one of the {targets} targets, so with {episodes} episodes "
+                    f"some are not scored. Ask for a multiple of {targets}."
+                )
+
     def _play_round(
         self,
         envs: Backend,
@@ -165,6 +190,7 @@ class Evaluator:
         result: Evaluation,
         before_step: Callable[[], None] | None,
     ) -> None:
+        """Play one episode in each of the first `wanted` envs, into `scores` and `result`."""
         settings, player = self.config.eval, self.policy.fork()
         assert settings.max_episode_steps is not None, "resolve_defaults sets the cap"
         random_actions = RandomActions(envs.action_space, seed)
@@ -187,13 +213,10 @@ class Evaluator:
             step = envs.step(actions).on_host()
             check_step(step, steps, "evaluation")
             report_restarts(envs, self.config)
-            counted = playing
             if step.crashed is not None:  # the new env's episode is scored instead
-                counted = playing & ~step.crashed
-                scores.abandon(step.crashed)
                 player.reset(step.crashed)
-            scores.record(step, counted)
-            playing = playing & ~(counted & step.ended)
+            finished = scores.record(step, playing)
+            playing = playing & ~finished
             if not playing.any():
                 return
             observations = step.observations

@@ -53,8 +53,9 @@ def _trace(module: StandalonePolicy) -> torch.export.ExportedProgram:
 
 @contextmanager
 def _exporting(name: str) -> Iterator[None]:
-    """Without the exporters' remarks on their own internals."""
-    logging.disable(logging.WARNING)
+    """Silence the exporters' remarks on their internals, and turn a failure into a PPOError."""
+    disabled_before = logging.root.manager.disable
+    logging.disable(max(disabled_before, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             yield
@@ -65,4 +66,4 @@ def _exporting(name: str) -> Iterator[None]:
             "A custom network must not branch on its tensors' values or call len() on a batch."
         ) from error
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled_before)

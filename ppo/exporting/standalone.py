@@ -1,13 +1,11 @@
 """A policy as a pure function of tensors, with all that it remembers passed in and out."""
 
-from typing import Any
-
 import torch
 from torch import nn
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.policy.markov import push_frame
+from ppo.policy.acting import Past, acting_step
 from ppo.policy.policy import Policy
 from ppo.spaces.batching import torch_dtype
 from ppo.spaces.layout import is_below
@@ -16,44 +14,46 @@ from ppo.spaces.part_preprocessors import Tokens
 
 
 class StandalonePolicy(nn.Module):
-    """`forward` takes the tensors that `blank_inputs` names, and returns `output_names`."""
+    """A policy in the form that is exported.
+
+    `forward` takes the tensors of `input_names`, and returns those of `output_names`.
+    """
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy.requires_grad_(False)
         self._parts = policy.preprocessor.parts
-        source = policy.config.env.action_mask
-        self._mask_parts = [
-            n for n in self._parts if is_below(n, MASK_KEY) and source == "observation"
-        ]
+        self._mask_parts: list[str] = []
+        if policy.config.env.action_mask == "observation":
+            self._mask_parts = [name for name in self._parts if is_below(name, MASK_KEY)]
+        self._stacked_parts = policy.needed_parts if policy.markov_length > 1 else []
         self.takes_mask = policy.config.env.is_masked and not self._mask_parts
         self.observed = list(dict.fromkeys([*policy.needed_parts, *self._mask_parts]))
-        self.state_names = [
-            _name("frames", n) for n in policy.needed_parts if policy.markov_length > 1
-        ]
-        self.state_names += ["memory"] * (policy.network.memory is not None)
+        self.state_names = [_name("frames", name) for name in self._stacked_parts]
+        if policy.network.memory is not None:
+            self.state_names.append("memory")
         self.input_names = list(self.blank_inputs(1))
         self.action_names = [_name("action", name) for name in policy.decode.layout.parts]
         self.output_names = self.action_names + [f"next_{name}" for name in self.state_names]
         self.eval()
 
     def blank_inputs(self, count: int) -> dict[str, torch.Tensor]:
-        """Of the right shapes and types. The state is that of episodes just begun."""
+        """Return inputs of the right shapes and types, for `count` episodes just begun."""
         policy, inputs = self.policy, {}
         for name in self.observed:
             part, space = self._parts[name], policy.layout.parts[name]
             blank = part.blank(count)
             if not isinstance(part, Tokens):
                 shape = (count, *(space.shape or ()))
-                blank = (blank if blank.shape == shape else torch.zeros(shape)).to(
-                    torch_dtype(space.dtype)
-                )
+                if blank.shape != shape:  # the input is the image before graying and resizing
+                    blank = torch.zeros(shape)
+                blank = blank.to(torch_dtype(space.dtype))
             inputs[_name("observation", name)] = blank
         if self.takes_mask:
             inputs["mask"] = torch.ones(count, policy.mask_format.size, dtype=torch.bool)
         if self.state_names:
             inputs["started"] = torch.ones(count, dtype=torch.bool)
-        for name in policy.needed_parts if policy.markov_length > 1 else []:
+        for name in self._stacked_parts:
             inputs[_name("frames", name)] = self._parts[name].blank(count, policy.markov_length)
         if (memory := policy.network.memory) is not None:
             whole = policy.network.has_own_forward  # which steps the critic's memory too
@@ -61,7 +61,7 @@ class StandalonePolicy(nn.Module):
         return inputs
 
     def observation_inputs(self, batch: Array) -> dict[str, torch.Tensor]:
-        """The inputs for packed observations, with text as token ids."""
+        """Return the inputs for packed observations, with text as token ids."""
         parts = arrays.named(batch)
         return {
             _name("observation", name): self._parts[name].store(parts[name])
@@ -71,26 +71,34 @@ class StandalonePolicy(nn.Module):
         }
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        """Return the deterministic actions, followed by the past for the next call."""
         policy, given = self.policy, dict(zip(self.input_names, tensors, strict=True))
         pack, needed = policy.layout.pack, policy.needed_parts
         raw = pack({n: given[_name("observation", n)].to(self._parts[n].dtype) for n in needed})
-        frames = policy.network.spec.image_transform(raw)
-        state: list[Any] = []
-        if policy.markov_length > 1:
-            past = pack({name: given[_name("frames", name)] for name in needed})
-            stack = push_frame(past, frames, given["started"])
-            state += arrays.named(stack).values()
-        else:
-            stack = frames[:, None]
-        masks, memory = given.get("mask"), given.get("memory")
-        if self._mask_parts:
-            own = [given[_name("observation", name)] for name in self._mask_parts]
-            masks = torch.cat([each.reshape(each.shape[0], -1).float() for each in own], 1) != 0
-        if memory is not None:
-            memory = torch.where(given["started"][:, None], 0, memory)
-        distribution, memory = policy.network.decide(policy.to_states(stack), masks, memory)
-        actions = arrays.named(policy.decode(distribution.mode)).values()
-        return (*actions, *state, *([] if memory is None else [memory]))
+        stack = None
+        if self._stacked_parts:
+            stack = pack({name: given[_name("frames", name)] for name in self._stacked_parts})
+        distribution, _, _, past = acting_step(
+            policy.network,
+            policy.to_states,
+            policy.network.spec.image_transform(raw),
+            given.get("started"),
+            self._masks(given),
+            Past(stack, given.get("memory")),
+        )
+        outputs = list(arrays.named(policy.decode(distribution.mode)).values())
+        if past.stack is not None:
+            outputs += arrays.named(past.stack).values()
+        if past.memory is not None:
+            outputs.append(past.memory)
+        return tuple(outputs)
+
+    def _masks(self, given: dict[str, torch.Tensor]) -> torch.Tensor | None:
+        """Return the masks, [batch, entry], from their own input or from the observation."""
+        if not self._mask_parts:
+            return given.get("mask")
+        parts = [given[_name("observation", name)] for name in self._mask_parts]
+        return torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1) != 0
 
 
 def _name(kind: str, part: str) -> str:

@@ -200,7 +200,10 @@ class Beta(Distribution):
         return self.mean
 
     def sample(self) -> Tensor:
-        high, low = torch._standard_gamma(torch.stack([self.alpha, self.beta]).detach()).unbind()
+        # For x ~ Gamma(alpha) and y ~ Gamma(beta), x / (x + y) follows Beta(alpha, beta).
+        shapes = torch.stack([self.alpha, self.beta])
+        gamma = torch.distributions.Gamma(shapes, torch.ones_like(shapes), validate_args=False)
+        high, low = gamma.sample().unbind()
         return ((high - low) / (high + low)).clamp(-_INSIDE, _INSIDE)
 
     def log_prob(self, actions: Tensor) -> Tensor:

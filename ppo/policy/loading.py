@@ -1,12 +1,13 @@
-"""A policy to and from a checkpoint."""
+"""Saving a policy in a checkpoint, and loading it from there."""
 
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ppo.config.keys import Config
-from ppo.config.loading import load_config
+from ppo.config.loading import load_config, override_saved_config
 from ppo.config.references import import_object, is_importable
 from ppo.config.section import validate
 from ppo.errors import ConfigError
@@ -18,7 +19,7 @@ from ppo.spaces.saving import space_from_data, space_to_data
 
 
 def policy_to_data(policy: Policy) -> dict[str, Any]:
-    """The part of a checkpoint that `load_policy` reads."""
+    """Return the part of a checkpoint that `load_policy` reads."""
     return {
         "config": policy.config.model_dump(),
         "observation_space": space_to_data(policy.observation_space),
@@ -35,13 +36,30 @@ def load_policy(
     device: str | torch.device = "cpu",
     agent: type | None = None,
 ) -> Policy:
-    """The policy saved in a run folder or a checkpoint file. No env is built.
+    """Load the policy saved in a run folder or a checkpoint file. No env is built.
 
     A run with a custom network imports its PPO subclass by name; pass it as `agent` if it cannot
     be imported.
     """
     _, data = load_checkpoint(run, checkpoint)
-    config = load_config(data["config"])
+    policy = _policy_from_data(data, load_config(data["config"]), agent)
+    policy.network.to(device)
+    return policy
+
+
+def load_with_overrides(
+    run: str | os.PathLike[str], checkpoint: str, overrides: Sequence[str]
+) -> tuple[Policy, Config]:
+    """Load a run's policy for a command, and the config to play it with under `overrides`."""
+    _, data = load_checkpoint(run, checkpoint)
+    saved = load_config(data["config"])
+    config = override_saved_config(saved, overrides)
+    # The policy keeps the config that it was trained with, but its code may have moved.
+    saved = saved.model_copy(update={"python_path": config.python_path})
+    return _policy_from_data(data, saved, None), config
+
+
+def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) -> Policy:
     network_class, options = ActorCritic, None
     if data["custom_network"]:
         owner: Any = agent or _import_agent(config)
@@ -51,12 +69,11 @@ def load_policy(
     with torch.random.fork_rng(devices=[]):  # initialisation must not use up the caller's numbers
         policy = Policy(network_class(NetworkSpec(*spaces, config, options)))
     load_weights(policy, data)
-    policy.network.to(device)
     return policy
 
 
 def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
-    """The network and the normaliser of a checkpoint, into a policy for the same spaces."""
+    """Load a checkpoint's network and normaliser into a policy for the same spaces."""
     for name in "observation_space", "action_space":
         ours, theirs = getattr(policy, name), space_from_data(checkpoint[name])
         if ours != theirs:
@@ -70,6 +87,7 @@ def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
 
 
 def _import_agent(config: Config) -> Any:
+    """Import the PPO subclass that defines a run's custom network."""
     reference = config.agent or ""
     try:
         return import_object(reference, "agent", config.python_path)

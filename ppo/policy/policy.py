@@ -11,11 +11,10 @@ from ppo import arrays
 from ppo.arrays import Array
 from ppo.diagnostics.nan_report import nan_error
 from ppo.errors import warn
-from ppo.policy.markov import push_frame, start_stack
+from ppo.policy.acting import Past, acting_step
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
 from ppo.spaces.actions import ActionDecoder
-from ppo.spaces.kinds import is_normalizable
 from ppo.spaces.layout import Layout
 from ppo.spaces.mask_format import MaskFormat
 from ppo.spaces.part_preprocessors import Symbols, Tokens
@@ -23,10 +22,10 @@ from ppo.spaces.vocabulary import Vocabulary
 
 
 class Policy(nn.Module):
-    """Encoding, frame stacking, normalisation, the network with its memory, and the action bounds.
+    """Maps raw observations to env actions.
 
-    Training, evaluation and `load_policy` all go observation -> `to_frames` -> stack ->
-    `to_states` -> network -> `decode`.
+    It holds all that lies between them: encoding, frame stacking, normalisation, the network with
+    its memory, and the action bounds. Every use of it goes `to_frames`, `acting_step`, `decode`.
     """
 
     def __init__(self, network: ActorCritic) -> None:
@@ -40,12 +39,10 @@ class Policy(nn.Module):
         self.network = network
         self.normalizer: ObservationNormalizer | PartNormalizers | None = None
         if spec.config.ppo.normalize_observations:
-            parts = self.preprocessor.layout.parts
-            shapes = {name: s.shape or () for name, s in parts.items() if is_normalizable(s)}
-            nested = self.preprocessor.layout.nested
-            self.normalizer = (
-                PartNormalizers(shapes) if nested else ObservationNormalizer(shapes[""])
-            )
+            if self.preprocessor.layout.nested:
+                self.normalizer = PartNormalizers(spec.normalized_parts)
+            else:
+                self.normalizer = ObservationNormalizer(spec.normalized_parts[""])
         self.decode = ActionDecoder(spec.action_space, spec.config.ppo.distribution == "squashed")
         self.mask_format = MaskFormat(spec.action_space)
         self.layout = Layout(spec.observation_space)
@@ -55,7 +52,7 @@ class Policy(nn.Module):
 
     @property
     def vocabulary(self) -> Vocabulary | None:
-        """None if the observations hold no text."""
+        """The tokens that the policy knows; None if the observations hold no text."""
         parts = self.preprocessor.parts.values()
         return next((part.vocabulary for part in parts if isinstance(part, Tokens)), None)
 
@@ -76,17 +73,17 @@ class Policy(nn.Module):
     def reset(self, envs: Any = None) -> None:
         """Clear the stacked frames and the memory of all envs, or of `envs` (indices or a mask)."""
         if envs is None:
-            self._stack: Array = None
-            self._memory: torch.Tensor | None = None
+            self._past: Past | None = None
+            self._num_envs = 0
             self._started: torch.Tensor | None = None
-        elif self._stack is not None:
+        elif self._past is not None:
             if self._started is None:
-                self._started = torch.zeros(len(self._stack), dtype=torch.bool)
+                self._started = torch.zeros(self._num_envs, dtype=torch.bool)
             if (chosen := torch.as_tensor(envs).cpu()).numel():
                 self._started[chosen] = True
 
     def act(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
-        """The env action for one raw observation, or a batch of actions for a batch.
+        """Return the env action for one raw observation, or a batch of actions for a batch.
 
         Call it once per step, and `reset` between episodes. `mask` marks the legal actions; one
         that is part of the observation is found there. Keys that only the critic reads may be
@@ -100,32 +97,39 @@ class Policy(nn.Module):
 
     @torch.no_grad()
     def act_on_batch(self, batch: Array, masks: Array, deterministic: bool) -> Array:
-        """`act` on packed arrays and checked masks, as a backend gives and takes them."""
+        """Act on packed arrays and checked masks, as a backend gives and takes them."""
         if self.layout.nested:
             batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
         frames, device = self.to_frames(batch).cpu(), self.network.device
         if error := nan_error({"observation": frames}, during="acting"):
             raise error
-        states = self._observe(frames).to(device)
-        legal = None if masks is None else arrays.to_device(masks, device)
-        distribution, self._memory = self.network.decide(states, legal, self._memory)
+        past, started = self._past_for(frames)
+        distribution, _, _, self._past = acting_step(
+            self.network,
+            lambda stack: self.to_states(stack).to(device),
+            frames,
+            started,
+            None if masks is None else arrays.to_device(masks, device),
+            past,
+        )
+        self._num_envs, self._started = len(frames), None
         actions = distribution.mode if deterministic else distribution.sample()
         if error := nan_error({"log-probability": distribution.log_prob(actions)}, during="acting"):
             raise error
         return arrays.to_numpy(self.decode(actions))
 
     def to_frames(self, observations: Array) -> Array:
-        """Packed observations as tensors of our own, grayed and resized as configured."""
+        """Copy packed observations into tensors, grayed and resized as configured."""
         return self.network.spec.image_transform(self.preprocessor.store(observations))
 
     def to_states(self, stack: Array) -> Array:
-        """[env, frame, ...] of raw frames to what a rollout stores and the network takes."""
+        """Normalise raw frames, [env, frame, ...], into the states that the network takes."""
         if self.normalizer is not None:
             stack = self.normalizer.forward(stack)
         return arrays.each(_single_precision, stack)
 
     def picture_of(self, states: Array) -> dict[str, Any]:
-        """The first env's inputs for `draw_inputs`: by part, an array or a text per frame."""
+        """Return the first env's state for `draw_inputs`: by part, an array or a text per frame."""
         shown = {}
         for name, stored in arrays.named(states[0].cpu()).items():
             part = self.preprocessor.parts[name]
@@ -136,32 +140,36 @@ class Policy(nn.Module):
         return shown
 
     def fork(self) -> Self:
-        """The same weights and normaliser, with stacked frames and a memory of its own."""
+        """Return a policy that shares the weights and the normaliser, but has its own past."""
         twin = copy.copy(self)
         twin.reset()
         return twin
 
-    def _observe(self, frames: Array) -> Array:
-        """Add one step's frames to this policy's own past, and return the states."""
-        memory, device = self.network.memory, self.network.device
-        if self._stack is None or (self.markov_length == 1 and memory is None):
-            self._stack = start_stack(frames, self.markov_length)
-            if memory is not None:
-                self._memory = torch.zeros(len(frames), memory.size, device=device)
-        elif len(frames) != len(self._stack):
+    def _past_for(self, frames: Array) -> tuple[Past, torch.Tensor | None]:
+        """Return the past that goes with these frames, and which envs have started an episode."""
+        count, memory = len(frames), self.network.memory
+        if self.markov_length == 1 and memory is None:
+            return Past(None, None), None
+        if self._past is None:
+            return self._blank_past(frames), torch.ones(count, dtype=torch.bool)
+        if count != self._num_envs:
             raise ValueError(
-                f"got {len(frames)} observations, but the policy remembers the past of "
-                f"{len(self._stack)} envs. Call reset() first"
+                f"got {count} observations, but the policy remembers the past of "
+                f"{self._num_envs} envs. Call reset() first"
             )
-        else:
-            self._stack = push_frame(self._stack, frames, self._started)
-            if self._memory is not None and self._started is not None:
-                self._memory = self._memory * ~self._started[:, None].to(device)
-        self._started = None
-        return self.to_states(self._stack)
+        return self._past, self._started
+
+    def _blank_past(self, frames: Array) -> Past:
+        count, length = len(frames), self.markov_length
+        stack = memory = None
+        if length > 1:
+            stack = arrays.each(lambda part: part.new_zeros(count, length, *part.shape[1:]), frames)
+        if self.network.memory is not None:
+            memory = torch.zeros(count, self.network.memory.size, device=self.network.device)
+        return Past(stack, memory)
 
     def _layout_of(self, observation: Any) -> Layout:
-        """The observation space, less the keys that are both missing and not needed."""
+        """Return the observations' layout, less the keys that are both missing and not needed."""
         example = observation[0] if isinstance(observation, list) and observation else observation
         if not self.layout.nested or not isinstance(example, Mapping):
             return self.layout
@@ -171,6 +179,7 @@ class Policy(nn.Module):
         return self.layout if len(kept) == len(parts) else Layout(self.layout.join_spaces(kept))
 
     def _masks(self, mask: Any, batch: Array, single: bool) -> Array:
+        """Return the checked masks, [env, entry], from `mask` or the observations; or None."""
         source, form = self.config.env.action_mask, self.mask_format
         if mask is None and source == "observation":
             mask, single = form.in_observations(batch), False

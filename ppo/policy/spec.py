@@ -1,13 +1,15 @@
-"""What a network is built from."""
+"""The spaces and settings that a network is built from."""
 
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import torch
+
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
 from ppo.spaces.images import ImageTransform
-from ppo.spaces.kinds import Space
+from ppo.spaces.kinds import Space, is_normalizable
 from ppo.spaces.layout import is_below
 from ppo.spaces.mask_format import MASK_KEY
 from ppo.spaces.preprocessors import Stacking, get_preprocessor
@@ -15,15 +17,16 @@ from ppo.spaces.preprocessors import Stacking, get_preprocessor
 
 @dataclass(frozen=True)
 class NetworkSpec:
-    """A checkpoint holds all of this, so loading needs no env."""
+    """Everything that a network is built from. A checkpoint holds it, so loading needs no env."""
 
-    observation_space: Space
-    action_space: Space
-    config: Config
-    options: Any
+    observation_space: Space  # of one env
+    action_space: Space  # of one env
+    config: Config  # with every key settled
+    options: Any  # the agent's validated `Options`
 
     @cached_property
     def image_transform(self) -> ImageTransform:
+        """The function that grays and resizes images as configured."""
         return ImageTransform(self.observation_space, self.config.env)
 
     @property
@@ -33,6 +36,7 @@ class NetworkSpec:
 
     @cached_property
     def preprocessor(self) -> Stacking:
+        """The preprocessor that stores frames compactly, and encodes them for the network."""
         network = self.config.network
         return get_preprocessor(
             self.frame_space,
@@ -44,15 +48,30 @@ class NetworkSpec:
             image_symbols=network.image_symbols or 0,
         )
 
+    @cached_property
+    def normalized_parts(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each part of a frame that is normalised, by name."""
+        if not self.config.ppo.normalize_observations:
+            return {}
+        parts = self.preprocessor.layout.parts
+        return {name: space.shape or () for name, space in parts.items() if is_normalizable(space)}
+
+    @cached_property
+    def converted_parts(self) -> frozenset[str]:
+        """The parts that `Policy.to_states` turns into new float32 tensors. Others pass as is."""
+        parts = self.preprocessor.parts
+        doubles = [name for name, part in parts.items() if part.dtype == torch.float64]
+        return frozenset([*self.normalized_parts, *doubles])
+
     def parts_seen_by(self, role: str) -> list[str]:
-        """The names of the observation's parts that the "policy" or the "value" function reads."""
+        """Name the parts of an observation that the "policy" or the "value" function reads."""
         layout, network = self.preprocessor.layout, self.config.network
         if role == "value" and network.shared:
-            own, policy = network.value_keys, self.parts_seen_by("policy")
-            if own is not None and layout.select(own, "network.value_keys") != policy:
+            keys, policy_parts = network.value_keys, self.parts_seen_by("policy")
+            if keys is not None and layout.select(keys, "network.value_keys") != policy_parts:
                 message = "differs from the policy's, which needs network.shared: false"
                 raise ConfigError(message, "network.value_keys")
-            return policy
+            return policy_parts
         if (keys := getattr(network, f"{role}_keys")) is not None:
             return layout.select(keys, f"network.{role}_keys")
         is_mask = self.config.env.action_mask == "observation"

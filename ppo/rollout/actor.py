@@ -1,4 +1,4 @@
-"""The acting step: from each env's newest frame to its next action."""
+"""Choosing the actions of the training envs, on tensors that an engine can record."""
 
 import copy
 from typing import NamedTuple
@@ -10,26 +10,26 @@ from ppo import arrays
 from ppo.arrays import Array, send
 from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine, Program
-from ppo.policy.distributions import Distribution
-from ppo.policy.markov import push_frame
+from ppo.policy.acting import Past, acting_step, clear_memory, push_frame
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
 
 
 class Decision(NamedTuple):
-    """One acting step of every env. The next step may overwrite its tensors."""
+    """The result of one acting step in every env. The next step may overwrite its tensors."""
 
-    states: Array
-    actions: torch.Tensor  # raw
-    env_actions: Array
-    memory: Array = None  # that the step began with, if the network has one
+    states: Array  # [env, frame, ...]
+    actions: torch.Tensor  # [env, ...], raw
+    env_actions: Array  # the same actions, scaled and bounded for the envs
+    memory: Array = None  # [env, size] as the step began, if the network has a memory
 
 
 class Actor:
-    """`receive` the envs' observations, then `act`.
+    """Samples the actions for training: `receive` the envs' observations, then `act`.
 
-    The step stacks, normalises, remembers, samples and decodes, on tensors of fixed shapes. With
-    `frozen` it leaves the normaliser alone. `idles` says that some steps of an env are only resets.
+    Around the shared acting step it updates the normaliser, samples and decodes. Its inputs and
+    its past stay in the same tensors, so that an engine can record all of that. With `frozen` it
+    leaves the normaliser alone. `idles` says that some steps of an env are only resets.
     """
 
     def __init__(
@@ -45,44 +45,59 @@ class Actor:
         self.policy, self.device = policy, device
         self.network = network = policy.network
         self.on_a_copy = device.type != network.device.type
-        self._chunk_size = network.chunk_size
+        self._num_envs, self._chunk_size = num_envs, network.chunk_size
         self._normalizer = None if frozen else policy.normalizer
         for module in policy.normalizer, policy.decode:
             if module is not None:
                 module.to(device)
-        self.frames = policy.preprocessor.blank(num_envs).to(device)
-        self._stack = policy.preprocessor.blank(num_envs, policy.markov_length).to(device)
-        self._inbox = self.frames.numpy() if device.type == "cpu" and policy.takes_as_is else None
         self._nested = policy.preprocessor.layout.nested or policy.decode.layout.nested
+
+        # The inputs of a step.
+        self.frames = policy.preprocessor.blank(num_envs).to(device)
+        self.masks: torch.Tensor | None = None
         self._started = torch.ones(num_envs, dtype=torch.bool, device=device)
         self._live = self._started.clone() if idles else None
-        self.masks: torch.Tensor | None = None
-        self._memory = self._noise = None
+        self._numpy_frames = None
+        if device.type == "cpu" and policy.takes_as_is:
+            self._numpy_frames = self.frames.numpy()
+
+        # What one step leaves to the next.
+        self._stack = policy.preprocessor.blank(num_envs, policy.markov_length).to(device)
+        stacks = policy.markov_length > 1
+        memory = self._noise = None
         if network.memory is not None:
-            self._memory = torch.zeros(num_envs, network.memory.size, device=device)
+            memory = torch.zeros(num_envs, network.memory.size, device=device)
+        self._past = Past(self._stack if stacks else None, memory)
         if (steps := policy.config.ppo.sde_steps) is not None:
             shape = (num_envs, network.feature_size + 1, sum(policy.decode.sizes))
-            self._noise = _Directions(shape, steps, device)
-        self._has_past = bool(policy.markov_length > 1 or network.memory or self._noise)
+            self._noise = _NoiseDirections(shape, steps, device)
+        self._has_past = stacks or memory is not None or self._noise is not None
+
+        # A state that is neither stacked nor converted is only a view of `frames`.
+        self._views_of_frames: set[str] = set()
+        if not stacks:
+            self._views_of_frames = set(policy.preprocessor.parts) - network.spec.converted_parts
+
         weights = list(network.parameters())
         program = Program(
             "acting step",
             self._step,
             None if type(network) is ActorCritic else self._step,
-            settings=lambda: [each.data_ptr() for each in weights],
+            settings=lambda: [weight.data_ptr() for weight in weights],
             owners=network.modules,
         )
         self.engine = Engine(program, choice)
 
     def prepare(self) -> None:
-        """Call before each series of steps."""
+        """Catch up with the network's latest weights. Call it before each series of steps."""
         if self.on_a_copy:
             self.network = copy.deepcopy(self.policy.network).to(self.device)
         self.engine.prepare()
 
     def receive(self, observations: Array, started: Array, live: Array, masks: Array) -> None:
-        if self._inbox is not None and isinstance(observations, np.ndarray):
-            self._inbox[...] = observations  # far quicker than through torch
+        """Copy what the envs show into the inputs of the next step."""
+        if self._numpy_frames is not None and isinstance(observations, np.ndarray):
+            self._numpy_frames[...] = observations  # far quicker than through torch
         else:
             send(self.policy.to_frames(observations), self.frames)
         if self._has_past:
@@ -95,74 +110,101 @@ class Actor:
             send(masks, self.masks)
 
     def act(self) -> Decision:
-        results = self.engine.step()
+        """Sample an action for each of the observations last received."""
+        tensors = self.engine.step()
         if not self._nested:
-            return Decision(*results)
-        rest, layout = iter(results), self.policy.decode.layout
-        states, actions = arrays.take(self.frames, rest), next(rest)
-        return Decision(states, actions, layout.pack({n: next(rest) for n in layout.parts}), *rest)
+            return Decision(*tensors)
+        remaining, layout = iter(tensors), self.policy.decode.layout
+        states, actions = arrays.take(self.frames, remaining), next(remaining)
+        env_actions = layout.pack({name: next(remaining) for name in layout.parts})
+        return Decision(states, actions, env_actions, *remaining)
 
     def peek(self) -> Array:
-        """The states of the observations last received, without acting on them."""
-        return self.policy.to_states(push_frame(self._stack, self.frames, self._started))
+        """Return the states of the observations last received, without acting on them."""
+        return self.policy.to_states(push_frame(self._past.stack, self.frames, self._started))
 
-    def remembered(self) -> Array:
-        """The memory that goes with those states."""
-        return None if self._memory is None else self._memory * ~self._started[:, None]
+    def remembered(self) -> torch.Tensor | None:
+        """Return the memory that goes with the states of `peek`."""
+        return clear_memory(self._past.memory, self._started)
 
     def past(self) -> dict[str, Array]:
-        """The very tensors that one step leaves to the next."""
-        tensors = {"stack": self._stack, "started": self._started, "memory": self._memory}
+        """Return the tensors that one step leaves to the next. They are not copies."""
+        tensors = {"stack": self._stack, "started": self._started}
+        if self._past.memory is not None:
+            tensors["memory"] = self._past.memory
         if self._noise is not None:
             tensors |= {"noise": self._noise.matrices, "noise_ages": self._noise.ages}
-        return {name: each for name, each in tensors.items() if each is not None}
+        return tensors
 
     def _step(self) -> list[torch.Tensor]:
-        """The tensors of a Decision, in order."""
-        stack = push_frame(self._stack, self.frames, self._started)
-        if self.policy.markov_length > 1:
-            arrays.each(torch.Tensor.copy_, self._stack, stack)
+        """Act once, and return the tensors of a Decision as the flat list that engines need."""
         if self._normalizer is not None:
             self._normalizer.update(self.frames, self._live)
-        states, memory = self.policy.to_states(stack), self.remembered()
         directions = None if self._noise is None else self._noise.step(self._started)
-        inputs, count = (states, self.masks, memory, directions, self._memory), len(self._started)
-        if count <= self._chunk_size:
-            actions = self._sample(*inputs)
+        inputs = (self.frames, self._started, self.masks, *self._past, directions)
+        if self._num_envs <= self._chunk_size:
+            states, actions, memory = self._sample(*inputs)
         else:
-            chunks = [slice(i, i + self._chunk_size) for i in range(0, count, self._chunk_size)]
-            actions = torch.cat([self._sample(*_rows(inputs, chunk)) for chunk in chunks])
-        # A view of the frames would be overwritten by the next observation.
-        own = [
-            part if part._base is None else part.clone() for part in arrays.named(states).values()
+            states, actions, memory = self._sample_in_chunks(inputs)
+        tensors = [
+            # The next observation would overwrite a view.
+            part.clone() if name in self._views_of_frames else part
+            for name, part in arrays.named(states).items()
         ]
-        decoded = arrays.named(self.policy.decode.forward(actions)).values()
-        return [*own, actions, *decoded, *([] if memory is None else [memory])]
+        tensors += [actions, *arrays.named(self.policy.decode.forward(actions)).values()]
+        if memory is not None:
+            tensors.append(memory)
+        return tensors
 
     def _sample(
-        self, states: Array, masks: Array, memory: Array, directions: Array, next_memory: Array
-    ) -> torch.Tensor:
-        distribution: Distribution
-        distribution, after = self.network.decide(states, masks, memory, critic=memory is not None)
-        if next_memory is not None:
-            next_memory.copy_(after)
-        return distribution.sample() if directions is None else distribution.explore(directions)
+        self,
+        frames: Array,
+        started: torch.Tensor,
+        masks: Array,
+        stack: Array,
+        memory: Array,
+        directions: Array,
+    ) -> tuple[Array, ...]:
+        """Return some envs' states, raw actions and memory, and advance their past in place."""
+        distribution, states, memory_used, past = acting_step(
+            self.network,
+            self.policy.to_states,
+            frames,
+            started,
+            masks,
+            Past(stack, memory),
+            critic=memory is not None,  # the update needs the critic's memory at every sample
+        )
+        if stack is not None:
+            arrays.each(torch.Tensor.copy_, stack, past.stack)
+        if memory is not None:
+            memory.copy_(past.memory)
+        actions = distribution.sample() if directions is None else distribution.explore(directions)
+        return states, actions, memory_used
+
+    def _sample_in_chunks(self, inputs: tuple[Array, ...]) -> list[Array]:
+        """Run `_sample` on a few envs at a time, which bounds the memory of the activations."""
+        chunks = []
+        for start in range(0, self._num_envs, self._chunk_size):
+            rows = slice(start, start + self._chunk_size)
+            chunks.append(self._sample(*(None if x is None else x[rows] for x in inputs)))
+        return [
+            None if pieces[0] is None else arrays.concatenate(pieces)
+            for pieces in zip(*chunks, strict=True)
+        ]
 
 
-class _Directions:
-    """gSDE's random matrices. An env gets a new one every `steps` steps, and for each episode."""
+class _NoiseDirections:
+    """The random matrices of gSDE. An env gets a new one every `steps` steps and every episode."""
 
     def __init__(self, shape: tuple[int, ...], steps: int, device: torch.device) -> None:
         self._steps = steps
-        self.matrices = torch.zeros(shape, device=device)
+        self.matrices = torch.zeros(shape, device=device)  # [env, feature + 1, action]
         self.ages = torch.zeros(shape[0], dtype=torch.int64, device=device)
 
     def step(self, started: torch.Tensor) -> torch.Tensor:
+        """Replace the matrices that are due, and return all of them."""
         due = started | (self.ages >= self._steps)
-        self.ages.copy_(self.ages * ~due + 1)
+        self.ages.copy_(self.ages.masked_fill(due, 0) + 1)
         new = torch.randn_like(self.matrices)
         return self.matrices.copy_(torch.where(due[:, None, None], new, self.matrices))
-
-
-def _rows(values: tuple[Array, ...], rows: slice) -> list[Array]:
-    return [None if each is None else each[rows] for each in values]

@@ -1,6 +1,7 @@
 """A finished rollout."""
 
 import copy
+import math
 from dataclasses import dataclass, field, fields
 from typing import Self
 
@@ -14,101 +15,136 @@ from ppo.policy.network import ActorCritic
 
 @dataclass
 class Rollout:
-    """Every tensor is [time, env, ...] unless noted. The next rollout reuses their memory.
+    """The steps that one iteration has collected. The next rollout reuses the tensors' memory.
 
     For Dict and Tuple observations, the observations and states are ArrayDicts of such tensors.
     """
 
-    observations: Array  # as the env gave them, grayed, resized and tokenised as configured
-    timeline: Array  # [time + 1, env, frame, ...]: the states, and the one after the last
-    actions: torch.Tensor  # raw samples, before scaling and clipping
+    # [time, env, ...]: as the envs gave them, but grayed, resized and tokenised as configured.
+    observations: Array
+    # [time + 1, env, frame, ...]: the states, and the one that follows the last step.
+    timeline: Array
+    # [time, env] for a Discrete space, otherwise [time, env, size]: raw samples, before scaling
+    # and clipping.
+    actions: torch.Tensor
+    # [time, env]: the envs' rewards, until `PPO.estimate` replaces them by those to learn from.
     rewards: torch.Tensor
+    # [time, env] bools: the task itself ended, so no more reward can follow.
     terminated: torch.Tensor
+    # [time, env] bools: the episode was cut off, as by a time limit.
     truncated: torch.Tensor
-    valid: torch.Tensor  # False where a step only reset its env
-    steps: torch.Tensor  # each env's own count of steps, from 1
-    final_states: Array  # [ended, frame, ...]: one for each True in `ended`, in order
-    extras: dict[str, torch.Tensor] = field(default_factory=dict)  # passed on to each Batch
-    masks: torch.Tensor | None = None  # the legal actions
-    memory: torch.Tensor | None = None  # [time + 1, env, size]: what goes with each of `timeline`
-    # Set by `score`.
+    # [time, env] bools: False where a step is no transition, because its env only reset or crashed.
+    valid: torch.Tensor
+    # [time, env]: each env's own count of steps, from 1.
+    steps: torch.Tensor
+    # [ended, frame, ...]: the last state of each episode that ended, in the order of `ended`.
+    final_states: Array
+    # A subclass's own [time, env, ...] tensors, which are passed on to each Batch.
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    # [time, env, entry] bools: the legal actions. None without masks.
+    masks: torch.Tensor | None = None
+    # [time + 1, env, size]: the memory that goes with each state of `timeline`. None without one.
+    memory: torch.Tensor | None = None
+    # The parts of `observations` that are only a view of each state's newest frame.
+    viewed_parts: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
+
+    # `score` sets these three.
+    # [time, env]: the log-probability of each action.
     log_probs: torch.Tensor = field(init=False, repr=False)
+    # [time, env]: the value of each of `states`.
     values: torch.Tensor = field(init=False, repr=False)
+    # [time, env]: the value of each of `next_states`, even where the episode terminated.
     next_values: torch.Tensor = field(init=False, repr=False)
 
     @property
     def states(self) -> Array:
-        """[time, env, frame, ...], exactly as the network received them."""
+        """The states exactly as the network received them, [time, env, frame, ...]."""
         return self.timeline[:-1]
 
     @property
     def ended(self) -> torch.Tensor:
+        """Whether each step ended its episode in either way, [time, env]."""
         return self.terminated | self.truncated
 
     @property
     def next_states(self) -> Array:
-        """The state that each step led to; at an episode's end, its last state. A new tensor."""
+        """The state that each step led to, as a new [time, env, frame, ...] tensor.
+
+        At an episode's end that is its last state, and not the next episode's first.
+        """
         following = self.timeline[1:].clone()
         following[self.ended] = self.final_states
         return following
 
-    @property
-    def separate_observations(self) -> list[str]:
-        """The parts of `observations` that are more than a view of each state's newest frame."""
-        timeline = arrays.named(self.timeline)
-        return [n for n, x in arrays.named(self.observations).items() if x._base is not timeline[n]]
-
     def to(self, device: torch.device) -> Self:
-        names = {each.name for each in fields(self) if each.init} - {"extras", "observations"}
+        """Return the collected steps on `device`, without extras and not yet scored."""
+        names = {member.name for member in fields(self) if member.init}
+        names -= {"extras", "observations", "viewed_parts"}
         present = [name for name in names if getattr(self, name) is not None]
         moved = {name: arrays.to_device(getattr(self, name), device) for name in present}
-        parts, own = arrays.named(moved["timeline"][:-1, :, -1]), arrays.named(self.observations)
-        parts |= {name: arrays.to_device(own[name], device) for name in self.separate_observations}
-        return type(self)(arrays.take(self.timeline, iter(parts.values())), **moved)
+        newest_frames = arrays.named(moved["timeline"][:-1, :, -1])
+        parts = (
+            newest_frames[name] if name in self.viewed_parts else arrays.to_device(part, device)
+            for name, part in arrays.named(self.observations).items()
+        )
+        observations = arrays.take(self.observations, parts)
+        return type(self)(observations, **moved, viewed_parts=self.viewed_parts)
+
+    def score(self, network: ActorCritic) -> None:
+        """Compute values and log-probabilities, which is far cheaper in bulk than at every step."""
+        self._run_network(network, with_log_probs=True)
 
     def revalued(self, network: ActorCritic) -> Self:
-        """The same steps and log-probabilities, with the values that `network` gives now."""
+        """Return the same steps and log-probabilities, with the values that `network` gives now."""
         twin = copy.copy(self)
-        twin.score(network)
-        twin.log_probs = self.log_probs
+        twin._run_network(network, with_log_probs=False)
         return twin
 
     @torch.no_grad()
-    def score(self, network: ActorCritic) -> None:
-        """Compute values and log-probabilities: far cheaper in bulk than at every step."""
+    def _run_network(self, network: ActorCritic, with_log_probs: bool) -> None:
+        """Set `values` and `next_values`, and `log_probs` if asked to, a chunk at a time."""
         time, envs = self.rewards.shape
-        chunk = network.chunk_size
-        # The states after the last step are scored with the rest, on actions that are dropped.
-        states, actions, masks = self.timeline.flatten(0, 1), _padded(self.actions), None
-        if self.masks is not None:
-            masks = _padded(self.masks)
+        chunk_size, states = network.chunk_size, self.timeline.flatten(0, 1)
         memory = None if self.memory is None else self.memory.flatten(0, 1)
+        # The states after the last step are scored with the rest, on actions that are dropped.
+        actions = masks = None
+        if with_log_probs:
+            actions = _repeat_last_step(self.actions)
+            masks = None if self.masks is None else _repeat_last_step(self.masks)
         # Filled in place: small results kept between large activations would fragment the heap.
         log_probs, values = self.rewards.new_empty((2, time + 1, envs))
         memory_after = None if memory is None else torch.empty_like(memory)
-        for start in range(0, len(states), chunk):
-            part = slice(start, start + chunk)
-            legal = None if masks is None else masks[part]
-            output = network.checked_output(states[part], legal, _recall(memory, part))
-            log_probs.view(-1)[part] = output.distribution.log_prob(actions[part])
-            values.view(-1)[part] = output.value
+        for start in range(0, len(states), chunk_size):
+            rows = slice(start, start + chunk_size)
+            legal = None if masks is None else masks[rows]
+            output = network.checked_output(states[rows], legal, _recall(memory, rows))
+            values.view(-1)[rows] = output.value
+            if actions is not None:
+                log_probs.view(-1)[rows] = output.distribution.log_prob(actions[rows])
             if memory_after is not None and output.memory is not None:
-                memory_after[part] = output.memory
-        self.log_probs, self.values = log_probs[:-1], values[:-1]
-        self.next_values = values[1:].clone()
-        if count := len(self.final_states):
+                memory_after[rows] = output.memory
+        if with_log_probs:
+            self.log_probs = log_probs[:-1]
+        self.values, self.next_values = values[:-1], values[1:].clone()
+        if len(self.final_states):
             memory = None if memory_after is None else memory_after[:-envs][self.ended.flatten()]
-            # Repeated up to a power of two, since torch keeps a conv kernel for every batch size.
-            size = min(chunk, 1 << (count - 1).bit_length())
-            slots = torch.arange(-(-count // size) * size, device=actions.device).view(-1, size)
-            finals = [
-                network.checked_output(self.final_states[rows], None, _recall(memory, rows)).value
-                for rows in slots % count
-            ]
-            self.next_values.masked_scatter_(self.ended, torch.cat(finals))
+            self.next_values.masked_scatter_(self.ended, self._final_values(network, memory))
+
+    def _final_values(self, network: ActorCritic, memory: torch.Tensor | None) -> torch.Tensor:
+        """Return the values of `final_states`, perhaps followed by some repeats."""
+        count = len(self.final_states)
+        # Repeated up to a power of two, since torch keeps a conv kernel for every batch size.
+        size = min(network.chunk_size, 1 << (count - 1).bit_length())
+        slots = torch.arange(math.ceil(count / size) * size, device=self.actions.device) % count
+        values = [
+            network.checked_output(self.final_states[rows], None, _recall(memory, rows)).value
+            for rows in slots.view(-1, size)
+        ]
+        return torch.cat(values)
 
 
-def _padded(steps: torch.Tensor) -> torch.Tensor:
+def _repeat_last_step(steps: torch.Tensor) -> torch.Tensor:
+    """Turn [time, env, ...] into [(time + 1) * env, ...], to match the flattened timeline."""
     return torch.cat([steps, steps[-1:]]).flatten(0, 1)
 
 

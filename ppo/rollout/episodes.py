@@ -13,16 +13,19 @@ from ppo.envs.backend import Step
 
 @dataclass
 class Episodes:
+    """The returns, lengths and successes of some finished episodes."""
+
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     successes: list[bool] | None = None  # None if the env reports no success
 
     @staticmethod
     def joined(parts: Sequence["Episodes"]) -> "Episodes":
-        successes = [s for part in parts for s in part.successes or [False] * part.episodes]
+        """Join the episodes of several ranks."""
+        successes = [won for part in parts for won in part.successes or [False] * part.episodes]
         return Episodes(
-            [each for part in parts for each in part.returns],
-            [each for part in parts for each in part.lengths],
+            [total for part in parts for total in part.returns],
+            [length for part in parts for length in part.lengths],
             successes if any(part.successes for part in parts) else None,
         )
 
@@ -47,6 +50,7 @@ class Episodes:
         return None if self.successes is None else float(np.mean(self.successes))
 
     def metrics(self, prefix: str, score_range: Sequence[float] | None) -> dict[str, float]:
+        """Return the means as `prefix/name` metrics; none if no episode has finished."""
         if not self.returns:
             return {}
         metrics = {"return": self.mean_return, "length": self.mean_length}
@@ -71,7 +75,14 @@ class Scorekeeper:
         self._reports_success = False
         self._info: dict[str, list[Array]] = {key: [] for key in info_keys}
 
-    def record(self, step: Step, counted: Array) -> None:
+    def record(self, step: Step, counted: Array) -> Array:
+        """Add a step of the `counted` envs, and return which of them finished an episode.
+
+        The episode of an env that crashed is dropped.
+        """
+        if step.crashed is not None:
+            self.abandon(step.crashed)
+            counted = counted & ~step.crashed
         self._returns += step.rewards * counted
         self._lengths += counted
         if step.info:
@@ -80,19 +91,26 @@ class Scorekeeper:
                 self._info[key].append(step.info[key][counted])
         if (ended := step.ended & counted).any():
             self.finish(ended, step)
+        return ended
 
     def finish(self, envs: Array, step: Step) -> None:
+        """Count the episodes of `envs` as finished, with `step` as their last."""
         # Some envs mention success only when it happens, so silence counts as failure.
         success = ~envs if step.success is None else step.success > 0
         self._finished.append((self._returns[envs], self._lengths[envs], success[envs]))
         self.abandon(envs)
 
     def abandon(self, envs: Array) -> None:
+        """Drop the unfinished episodes of `envs`."""
         self._returns[envs] = self._lengths[envs] = 0
 
     def state_dict(self) -> dict[str, Any]:
-        own = {"reports_success": self._reports_success, "unseen": self.unseen_info_keys}
-        return own | {"returns": self._returns, "lengths": self._lengths}
+        return {
+            "reports_success": self._reports_success,
+            "unseen": self.unseen_info_keys,
+            "returns": self._returns,
+            "lengths": self._lengths,
+        }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._reports_success = state["reports_success"]
@@ -101,21 +119,26 @@ class Scorekeeper:
         self._lengths = arrays.convert(state["lengths"], self._lengths, int)
 
     def take_episodes(self) -> Episodes:
-        """The episodes finished since the last call."""
+        """Return the episodes finished since the last call."""
         if not self._finished:
             return Episodes()
         join = arrays.namespace(self._returns).concatenate
         returns, lengths, successes = (
-            join(each).tolist() for each in zip(*self._finished, strict=True)
+            join(column).tolist() for column in zip(*self._finished, strict=True)
         )
         self._finished.clear()
         return Episodes(returns, lengths, successes if self._reports_success else None)
 
     def take_info(self) -> dict[str, float]:
+        """Return the mean of each chosen `info` key that was reported since the last call."""
         means, library = {}, arrays.namespace(self._returns)
-        for key, parts in self._info.items():
-            if parts and len(values := (both := library.concatenate(parts))[~library.isnan(both)]):
-                means[f"info/{key}"] = float(values.mean())
+        for key, batches in self._info.items():
+            if not batches:
+                continue
+            values = library.concatenate(batches)
+            batches.clear()
+            reported = values[~library.isnan(values)]
+            if len(reported):
+                means[f"info/{key}"] = float(reported.mean())
                 self.unseen_info_keys.discard(key)
-            parts.clear()
         return means

@@ -1,4 +1,4 @@
-"""The check that every env step passes before anything learns from it."""
+"""The checks that every env step passes, in training and in evaluation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,11 +34,11 @@ def check_step(
         "reward": step.rewards,
         "observation/after reset": step.observations,
     }
-    check(quantities | context(), steps, during)
+    require_finite(quantities | context(), steps, during)
 
 
 def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
-    """An env that is about to take its step number `steps` must have a legal action."""
+    """Raise PPOError if a `live` env has no legal action for its step number `steps`."""
     masks = convert(envs.masks, live, bool)
     if (empty := envs.mask_reader.format.allows_nothing(masks) & live).any():
         env = empty.tolist().index(True)
@@ -49,11 +49,13 @@ def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
 
 
 def report_restarts(envs: Backend, config: Config) -> None:
+    """Warn of each env that has failed and been replaced since the last call."""
     failures = envs.take_failures() if envs.restarts else []
     for number, failure in enumerate(failures, envs.restarts - len(failures) + 1):
         warn(f"{failure}\nIt has been replaced: restart {number} of {config.env.max_restarts}.")
 
 
-def check(quantities: dict[str, Array], steps: Array, during: str) -> None:
+def require_finite(quantities: dict[str, Array], steps: Array, during: str) -> None:
+    """Raise NonFiniteError, with a report, if any of the named quantities is not finite."""
     if error := nan_error(quantities, steps=steps, during=during):
         raise error
