@@ -34,8 +34,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _export(arguments: argparse.Namespace) -> None:
     path = output_path(arguments.output)
     kind = _format(path, arguments.format)
-    for package in ("onnx", "onnxscript", "onnxruntime") if kind == "onnx" else ():
-        require(package, "onnx", "Export to ONNX")
+    if kind == "onnx":
+        for package in "onnx", "onnxscript", "onnxruntime":
+            require(package, "onnx", "Export to ONNX")
     from ppo.exporting import formats
     from ppo.exporting.standalone import StandalonePolicy
     from ppo.exporting.verification import verify
@@ -44,7 +45,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
     policy = load_policy(arguments.run, arguments.checkpoint)
     module = StandalonePolicy(policy)
-    content, run = (formats.to_onnx if kind == "onnx" else formats.to_pt2)(module)
+    content, run = formats.to_onnx(module) if kind == "onnx" else formats.to_pt2(module)
     count = verify(module, run)
     write_atomically(path, content)
     lines = [f"Wrote {path}. It acts as load_policy does on {count} random observations."]
@@ -66,6 +67,7 @@ def _export(arguments: argparse.Namespace) -> None:
 
 
 def _format(path: Path, requested: str | None) -> str:
+    """Return the format that --format or the file's ending asks for."""
     ending = path.suffix.lower().removeprefix(".")
     if requested is None and ending not in _FORMATS:
         raise ConfigError(f"{path} ends in neither .onnx nor .pt2, so give --format")

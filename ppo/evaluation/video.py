@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import sys
-from contextlib import closing, suppress
+from contextlib import closing
 from ctypes.util import find_library
 from typing import Any
 
@@ -31,7 +31,7 @@ def record_clip(
     side: int,
     deterministic: bool = True,
 ) -> Clip:
-    """The episode of the env seed `seed`, up to `eval.video_steps`."""
+    """Film the episode of the env seed `seed`, up to `eval.video_steps`."""
     if not _has_screen():
         _draw_off_screen()
     config = _rendering(config, source, "rgb_array")
@@ -45,7 +45,7 @@ def record_clip(
 
 
 def window_evaluator(policy: Policy, config: Config) -> Evaluator:
-    """One whose env draws itself, an episode at a time."""
+    """Return an evaluator whose env draws itself in a window, one episode at a time."""
     if not _has_screen():
         raise ConfigError("there is no screen to open a window on. Use --video FILE.gif")
     evaluator = Evaluator(policy, _rendering(config, None, "human"))
@@ -61,7 +61,7 @@ def _has_screen() -> bool:
 
 @functools.cache
 def _draw_off_screen() -> None:
-    """Left to themselves, pygame complains of the missing screen and MuJoCo fails on it."""
+    """Tell pygame and MuJoCo that there is no screen. Otherwise one complains, and one fails."""
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     if library := next(filter(find_library, ("OSMesa", "EGL")), None):
@@ -69,22 +69,29 @@ def _draw_off_screen() -> None:
 
 
 def _rendering(config: Config, source: Any, mode: str) -> Config:
+    """Return the config of a single evaluation env in this process, with the render mode `mode`."""
     if isinstance(source, VectorEnv):
         raise ConfigError("a vector env cannot be drawn. Pass a function that builds one env")
     config = evaluation_config(config, source)
-    maker, kwargs = source or find_env(config), config.env.kwargs | {"render_mode": mode}
-    if not isinstance(maker, EnvSpec):
-        with suppress(ValueError):  # it has no signature
-            parameters = inspect.signature(maker).parameters.values()
-            if not any(
-                each.name == "render_mode" or each.kind is each.VAR_KEYWORD for each in parameters
-            ):
-                kwargs = config.env.kwargs  # it may have chosen a mode itself
-    plain = {"backend": "sync", "max_restarts": 0, "num_envs": 1}
-    return config.replace("env", kwargs=kwargs, **plain)
+    kwargs = config.env.kwargs
+    if _takes_render_mode(source or find_env(config)):  # otherwise it may choose a mode itself
+        kwargs = kwargs | {"render_mode": mode}
+    return config.replace("env", kwargs=kwargs, backend="sync", max_restarts=0, num_envs=1)
+
+
+def _takes_render_mode(maker: Any) -> bool:
+    if isinstance(maker, EnvSpec):
+        return True
+    try:
+        parameters = inspect.signature(maker).parameters
+    except ValueError:  # it has no signature
+        return True
+    kinds = {parameter.kind for parameter in parameters.values()}
+    return "render_mode" in parameters or inspect.Parameter.VAR_KEYWORD in kinds
 
 
 def _first_env(evaluator: Evaluator) -> Any:
+    """Open the evaluator's env, and return the Gymnasium object."""
     envs = getattr(evaluator.open(episodes=1), "envs", None)
     if not isinstance(envs, list):
         evaluator.close()
@@ -93,13 +100,15 @@ def _first_env(evaluator: Evaluator) -> Any:
 
 
 def _picture(env: Any) -> Any:
+    """Render the env, or raise a ConfigError that says why it gives no picture."""
     try:
         pixels = env.render()
     except NotImplementedError:
         pixels = None
     except Exception as error:
-        hint = ". Without a screen, install OSMesa (libosmesa6)" * ("OpenGL" in str(error))
-        message = f"the env could not be drawn: {type(error).__name__}: {error}{hint}"
+        message = f"the env could not be drawn: {type(error).__name__}: {error}"
+        if "OpenGL" in str(error):
+            message += ". Without a screen, install OSMesa (libosmesa6)"
         raise ConfigError(message) from error
     if not isinstance(pixels, np.ndarray) or pixels.ndim not in (2, 3):
         raise ConfigError(

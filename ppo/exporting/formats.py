@@ -18,6 +18,7 @@ _EXAMPLE_BATCH = 7  # from a batch of 1, torch would conclude that it is always 
 
 
 def to_pt2(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    """Return the bytes of a torch.export file, and a function that runs them."""
     content = io.BytesIO()
     with _exporting("torch.export"):
         torch.export.save(_trace(module), content)
@@ -26,6 +27,7 @@ def to_pt2(module: StandalonePolicy) -> tuple[bytes, Runner]:
 
 
 def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    """Return the bytes of an ONNX file, and a function that runs them."""
     import onnxruntime
 
     with _exporting("ONNX"):
@@ -45,6 +47,7 @@ def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
 
 
 def _trace(module: StandalonePolicy) -> torch.export.ExportedProgram:
+    """Trace the policy for a batch of any size."""
     example = tuple(module.blank_inputs(_EXAMPLE_BATCH).values())
     batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in example),)

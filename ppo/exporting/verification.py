@@ -25,7 +25,10 @@ _TIES = 0.01  # the share of discrete actions that rounding may tip the other wa
 
 
 def verify(module: StandalonePolicy, run: Runner) -> int:
-    """Play random observations through both, over the ends of episodes. Returns how many."""
+    """Raise PPOError unless the exported file that `run` runs acts as the policy does.
+
+    Both play random observations, over the ends of episodes. Returns the number of observations.
+    """
     policy, generator = module.policy, np.random.default_rng(0)
     differing: dict[str, list[bool]] = {name: [] for name in policy.decode.layout.parts}
     for count in _BATCHES:
@@ -46,8 +49,9 @@ def verify(module: StandalonePolicy, run: Runner) -> int:
                 inputs["started"] = torch.as_tensor(generator.random(count) < 0.2)
                 player.reset(inputs["started"])
     for name, flags in differing.items():
-        exact = np.dtype(policy.decode.layout.parts[name].dtype).kind != "f"
-        if np.mean(flags) > _TIES * exact:
+        is_discrete = np.dtype(policy.decode.layout.parts[name].dtype).kind != "f"
+        allowed_share = _TIES if is_discrete else 0
+        if np.mean(flags) > allowed_share:
             raise PPOError(
                 f"The exported policy acts differently from load_policy on {sum(flags)} of "
                 f"{len(flags)} random observations, so no file was written."
@@ -56,6 +60,7 @@ def verify(module: StandalonePolicy, run: Runner) -> int:
 
 
 def _differences(found: Any, expected: Any, space: Any) -> list[bool]:
+    """Return, for each action of a batch, whether it is too far from the expected one."""
     if (found.shape, found.dtype) != (expected.shape, expected.dtype):
         return [True] * len(expected)
     allowed = 0.0
@@ -67,7 +72,7 @@ def _differences(found: Any, expected: Any, space: Any) -> list[bool]:
 
 
 def _random_step(policy: Policy, count: int, generator: np.random.Generator) -> tuple[Array, Array]:
-    """Packed observations, and masks if the policy was trained with them."""
+    """Draw packed observations, and masks if the policy was trained with them."""
     source, form = policy.config.env.action_mask, policy.mask_format
     masks = None
     if policy.config.env.is_masked:
@@ -86,12 +91,15 @@ def _random_step(policy: Policy, count: int, generator: np.random.Generator) -> 
 
 
 def _random_part(policy: Policy, name: str, count: int, generator: np.random.Generator) -> Any:
+    """Draw a batch of one part of the observation."""
     part, space = policy.preprocessor.parts[name], copy.deepcopy(policy.layout.parts[name])
     shape = (count, *(space.shape or ()))
     if isinstance(part, Tokens):
-        known = part.vocabulary.tokens[3:]
-        lengths = generator.integers(part.size + 1, size=count) * bool(known)
-        texts = [[known[i] for i in generator.integers(len(known) or 1, size=n)] for n in lengths]
+        known = part.vocabulary.tokens[3:]  # after [PAD], [UNK] and [MASK]
+        if not known:
+            return np.array([part.write([])] * count, object)
+        lengths = generator.integers(part.size + 1, size=count)
+        texts = [[known[i] for i in generator.integers(len(known), size=n)] for n in lengths]
         return np.array([part.write(tokens) for tokens in texts], object)
     if isinstance(part, Symbols):
         return generator.integers(part.symbols, size=shape, dtype=np.uint8)

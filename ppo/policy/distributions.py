@@ -21,33 +21,39 @@ _INSIDE = 1 - 1e-6  # a Beta's log-density is infinite at the very ends of its r
 
 
 class Distribution(ABC):
-    """Over raw actions. `log_prob` and `entropy` are [batch]."""
+    """A batch of distributions over raw actions, one for each state."""
 
-    mask_size = 0
+    mask_size = 0  # the number of entries in one state's action mask
 
     @property
     @abstractmethod
-    def mode(self) -> Tensor: ...
+    def mode(self) -> Tensor:
+        """The deterministic action, [batch, ...]."""
 
     @abstractmethod
-    def sample(self) -> Tensor: ...
+    def sample(self) -> Tensor:
+        """Draw a raw action for each state, [batch, ...]."""
 
     @abstractmethod
-    def log_prob(self, actions: Tensor) -> Tensor: ...
+    def log_prob(self, actions: Tensor) -> Tensor:
+        """Return the log-probability of each state's whole raw action, [batch]."""
 
     @abstractmethod
-    def entropy(self) -> Tensor: ...
+    def entropy(self) -> Tensor:
+        """Return the entropy of each state's distribution, [batch]."""
 
     def masked(self, legal: Tensor) -> "Distribution":
-        """Over the legal actions alone. `legal` is [batch, mask_size]."""
+        """Return the distribution over the legal actions alone. `legal` is [batch, mask_size]."""
         return self
 
     def explore(self, directions: Tensor) -> Tensor:
-        """A sample whose noise follows `directions`, [batch, feature + 1, size], if it can."""
+        """Sample with gSDE's noise `directions`, [batch, feature + 1, size], where they apply."""
         return self.sample()
 
 
 class Categorical(Distribution):
+    """One choice among the values of a Discrete action."""
+
     def __init__(self, logits: Tensor) -> None:
         self.logits = logits.log_softmax(-1)  # [batch, action]
         self.mask_size = logits.shape[-1]
@@ -77,9 +83,10 @@ class Categorical(Distribution):
 
 
 class MultiCategorical(Categorical):
-    """Independent choices, padded to one length: `logits` is [batch, choice, value].
+    """The independent choices of a MultiDiscrete action, padded to one length.
 
-    `slots` is [choice, value]: each entry's place in a flat row, or the row's length for padding.
+    `logits` is [batch, choice, value]. `slots` is [choice, value]: each entry's place in a flat
+    row, or the row's length for padding.
     """
 
     def __init__(self, flat_logits: Tensor, slots: Tensor) -> None:
@@ -101,6 +108,8 @@ class MultiCategorical(Categorical):
 
 
 class Bernoulli(Distribution):
+    """The independent bits of a MultiBinary action."""
+
     def __init__(self, logits: Tensor) -> None:
         self.logits = logits  # [batch, size]
 
@@ -177,6 +186,7 @@ class Squashed(Gaussian):
 
 
 def _log_slope_of_tanh(x: Tensor) -> Tensor:
+    """Return log(1 - tanh(x)^2), in a form that stays finite for large x."""
     return torch.add(x, functional.softplus(-2 * x)).sub(math.log(2)).mul(-2)
 
 
@@ -213,16 +223,17 @@ class Beta(Distribution):
 
     def entropy(self) -> Tensor:
         total = self.alpha + self.beta
-        own = (self.alpha - 1) * self.alpha.digamma() + (self.beta - 1) * self.beta.digamma()
-        return (self._log_scale() - own + (total - 2) * total.digamma()).sum(-1)
+        terms = (self.alpha - 1) * self.alpha.digamma() + (self.beta - 1) * self.beta.digamma()
+        return (self._log_scale() - terms + (total - 2) * total.digamma()).sum(-1)
 
     def _log_scale(self) -> Tensor:
+        """Return the log of the density's normalising constant on [-1, 1]."""
         beta_function = self.alpha.lgamma() + self.beta.lgamma() - (self.alpha + self.beta).lgamma()
         return beta_function + math.log(2)
 
 
 class Joint(Distribution):
-    """The independent `parts` of a Dict or Tuple action. Each has `sizes` numbers of a raw one."""
+    """The independent `parts` of a Dict or Tuple action, whose raw actions have these `sizes`."""
 
     def __init__(self, parts: dict[str, Distribution], sizes: list[int]) -> None:
         self.parts, self._sizes = parts, sizes
@@ -237,14 +248,14 @@ class Joint(Distribution):
 
     def explore(self, directions: Tensor) -> Tensor:
         pairs = zip(self.parts.values(), directions.split(self._sizes, -1), strict=True)
-        return self._join([part.explore(own) for part, own in pairs])
+        return self._join([part.explore(columns) for part, columns in pairs])
 
     def log_prob(self, actions: Tensor) -> Tensor:
         terms = []
-        for part, own in zip(self.parts.values(), actions.split(self._sizes, -1), strict=True):
+        for part, raw in zip(self.parts.values(), actions.split(self._sizes, -1), strict=True):
             if isinstance(part, Categorical):
-                own = own.long().reshape(part.logits.shape[:-1])
-            terms.append(part.log_prob(own))
+                raw = raw.long().reshape(part.logits.shape[:-1])
+            terms.append(part.log_prob(raw))
         return reduce(torch.add, terms)
 
     def entropy(self) -> Tensor:
@@ -256,10 +267,10 @@ class Joint(Distribution):
 
     def _join(self, actions: list[Tensor]) -> Tensor:
         pairs = zip(actions, self._sizes, strict=True)
-        return torch.cat([each.reshape(-1, size).float() for each, size in pairs], -1)
+        return torch.cat([raw.reshape(-1, size).float() for raw, size in pairs], -1)
 
 
 def continuous_stds(distribution: Distribution) -> list[Tensor]:
-    """The std of each Box part."""
+    """Return the std of each Box part of the action."""
     parts = distribution.parts.values() if isinstance(distribution, Joint) else [distribution]
     return [part.std for part in parts if isinstance(part, Gaussian | Beta)]

@@ -1,4 +1,4 @@
-"""From stored states to the floats that the layers take."""
+"""Encoders, which turn stored states into the floats that the layers take."""
 
 import itertools
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ from ppo.spaces.vocabulary import Vocabulary
 
 
 class PartEncoder(nn.Module):
-    """[..., frame, *stored] to [..., *shape], where `shape` begins with the frames."""
+    """Encodes one part of a state: [..., frame, *stored] to [..., *shape], frames first."""
 
     def __init__(self, part: Part, config: Config) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class PartEncoder(nn.Module):
 
 
 class Tables(nn.Module):
-    """An embedding for each number of a Discrete or MultiDiscrete observation."""
+    """Looks up an embedding for each number of a Discrete or MultiDiscrete observation."""
 
     def __init__(self, counts: Sequence[int], size: int) -> None:
         super().__init__()
@@ -52,9 +52,10 @@ class Tables(nn.Module):
 
 
 class Sentence(nn.Module):
-    """Reads each token with its place and its two neighbours, and keeps each feature's maximum.
+    """Embeds a text as one vector.
 
-    So word order counts, without the steps in series that a recurrent reader would add.
+    It reads each token with its place and its two neighbours, and keeps each feature's maximum. So
+    word order counts, without the steps in series that a recurrent reader would add.
     """
 
     def __init__(self, tokens: int, length: int, size: int) -> None:
@@ -72,7 +73,7 @@ class Sentence(nn.Module):
 
 
 class NestedEncoder(nn.Module):
-    """The named parts, each through its own encoder, side by side as one frame.
+    """Encodes each part of a Dict or Tuple state, and joins the results into one frame.
 
     Every image has its own copy of the conv layers.
     """
@@ -101,7 +102,7 @@ class NestedEncoder(nn.Module):
 def build_encoder(
     preprocessor: Stacking, names: Sequence[str], layers: Sequence[int | ConvLayer], config: Config
 ) -> tuple[PartEncoder | NestedEncoder, Sequence[int | ConvLayer]]:
-    """The encoder of the parts in `names`, and the `layers` that it leaves to the body."""
+    """Return the encoder of the parts in `names`, and the `layers` that it leaves to the body."""
     if not preprocessor.layout.nested:
         return PartEncoder(preprocessor.parts[""], config), layers
     convs = [layer for layer in layers if isinstance(layer, ConvLayer)]

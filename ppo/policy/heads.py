@@ -1,4 +1,4 @@
-"""Action heads: from features to a distribution."""
+"""Action heads, which turn features into a distribution over actions."""
 
 import math
 
@@ -23,6 +23,8 @@ _QUADRATURE_POINTS = 24
 
 
 class CategoricalHead(nn.Module):
+    """The head for a Discrete action."""
+
     def __init__(self, width: int, actions: int) -> None:
         super().__init__()
         self.logits = dense(width, actions, _HEAD_GAIN)
@@ -32,6 +34,8 @@ class CategoricalHead(nn.Module):
 
 
 class MultiCategoricalHead(nn.Module):
+    """The head for a MultiDiscrete action, whose choices have `counts` values."""
+
     def __init__(self, width: int, counts: list[int]) -> None:
         super().__init__()
         self.logits = dense(width, sum(counts), _HEAD_GAIN)
@@ -44,6 +48,8 @@ class MultiCategoricalHead(nn.Module):
 
 
 class BernoulliHead(nn.Module):
+    """The head for a MultiBinary action."""
+
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
         self.logits = dense(width, size, _HEAD_GAIN)
@@ -53,7 +59,7 @@ class BernoulliHead(nn.Module):
 
 
 class BetaHead(nn.Module):
-    """Both parameters stay above 1, so the density has one peak."""
+    """A Beta head for a bounded Box. Both parameters stay above 1, so the density has one peak."""
 
     def __init__(self, width: int, size: int) -> None:
         super().__init__()
@@ -65,7 +71,10 @@ class BetaHead(nn.Module):
 
 
 class GaussianHead(nn.Module):
-    """The std is a buffer that a schedule sets, a parameter, or a parameter plus a layer."""
+    """A Gaussian head for a Box, perhaps squashed by tanh.
+
+    Its std is a buffer that a schedule sets, a parameter, or a parameter plus a layer.
+    """
 
     def __init__(self, width: int, size: int, config: PPOConfig) -> None:
         super().__init__()
@@ -74,10 +83,9 @@ class GaussianHead(nn.Module):
         self.mean = dense(width, size, _HEAD_GAIN)
         log_std = torch.full((size,), math.log(schedule.initial_value))
         self.log_std = nn.Parameter(log_std) if trainable else nn.Buffer(log_std)
-        self.log_std_shift = (
-            nn.Linear(width, size, bias=False) if schedule.state_dependent else None
-        )
-        if self.log_std_shift is not None:
+        self.log_std_shift: nn.Linear | None = None
+        if schedule.state_dependent:
+            self.log_std_shift = nn.Linear(width, size, bias=False)
             nn.init.zeros_(self.log_std_shift.weight)
         self.log_noise_weights: torch.Tensor | None
         self.quadrature: torch.Tensor | None
@@ -99,17 +107,17 @@ class GaussianHead(nn.Module):
             normal = distributions.Gaussian(self.mean(features), log_std)
         else:
             normal = self._state_dependent_noise(features, log_std, self.log_noise_weights.exp())
-        return (
-            normal if self.quadrature is None else distributions.Squashed(normal, self.quadrature)
-        )
+        if self.quadrature is None:
+            return normal
+        return distributions.Squashed(normal, self.quadrature)
 
     def _state_dependent_noise(
         self, features: torch.Tensor, log_std: torch.Tensor, weights: torch.Tensor
     ) -> distributions.Gaussian:
-        """gSDE (Raffin et al. 2021): the noise is a random linear function of the features.
+        """Return a Gaussian whose noise is a random linear function of the features.
 
-        They are scaled to length 1, so that `ppo.std` keeps its meaning. A constant feature keeps
-        the noise alive where the others are all 0.
+        This is gSDE (Raffin et al. 2021). The features are scaled to length 1, so that `ppo.std`
+        keeps its meaning. A constant feature keeps the noise alive where the others are all 0.
         """
         inputs = functional.normalize(functional.pad(features.detach(), (0, 1), value=1.0), dim=-1)
         variance = inputs.square() @ weights.square()  # [batch, size]
@@ -121,6 +129,8 @@ class GaussianHead(nn.Module):
 
 
 class JointHead(nn.Module):
+    """The heads for the parts of a Dict or Tuple action."""
+
     def __init__(self, width: int, layout: Layout, config: PPOConfig) -> None:
         super().__init__()
         self.names, parts = list(layout.parts), layout.parts.values()
@@ -133,6 +143,7 @@ class JointHead(nn.Module):
 
 
 def action_head(width: int, space: Space, config: PPOConfig) -> nn.Module:
+    """Build the head for an action space, on `width` features."""
     if isinstance(space, spaces.Discrete):
         return CategoricalHead(width, int(space.n))
     if isinstance(space, spaces.MultiDiscrete):

@@ -23,7 +23,7 @@ _ACTIVATIONS: dict[str, type[nn.Module]] = {
 
 
 def get_non_linearity(name: str) -> nn.Module:
-    """A new activation module, by its name in any letter case."""
+    """Return a new activation module, by its name in any letter case."""
     if name.lower() not in _ACTIVATIONS:
         raise ConfigError(
             f"unknown activation {name!r}.{did_you_mean(name, _ACTIVATIONS)} "
@@ -43,13 +43,15 @@ def _orthogonal(layer: Weighted, gain: float = math.sqrt(2)) -> Weighted:
 
 
 def dense(inputs: int, outputs: int, gain: float = math.sqrt(2)) -> nn.Linear:
+    """Return a linear layer with orthogonal weights and a zero bias."""
     return _orthogonal(nn.Linear(inputs, outputs), gain)
 
 
 class FramesToChannels(nn.Module):
-    """[batch, frame, *image] to [batch, channel, height, width], with channels innermost in memory.
+    """Turns [batch, frame, *image] into [batch, channel, height, width].
 
-    Convolutions run about twice as fast on that layout, which torch calls channels_last.
+    The channels lie innermost in memory (torch's channels_last), on which convolutions run about
+    twice as fast.
     """
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
@@ -69,7 +71,7 @@ class FlattenPixels(nn.Module):
 def build_layers(
     input_shape: tuple[int, ...], layers: Sequence[int | ConvLayer], activation: str
 ) -> nn.Sequential:
-    """Conv layers, if any, then dense ones. `input_shape` is [frame, ...]."""
+    """Build the conv layers, if any, and then the dense ones. `input_shape` is [frame, ...]."""
     convs = [layer for layer in layers if isinstance(layer, ConvLayer)]
     stack: list[nn.Module] = [nn.Flatten()]
     width = math.prod(input_shape)
@@ -85,6 +87,7 @@ def build_layers(
 def _convolutions(
     input_shape: tuple[int, ...], layers: Sequence[ConvLayer], activation: str
 ) -> tuple[list[nn.Module], int]:
+    """Return the conv layers with their activations, and the width of their flat output."""
     if len(input_shape) not in (3, 4):
         raise ConfigError(f"conv layers need images, not observations of shape {input_shape[1:]}")
     stack: list[nn.Module] = [FramesToChannels()]

@@ -24,23 +24,50 @@ _NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
 
 @dataclass
 class Output:
-    """What the network makes of a batch of states."""
+    """The network's results for a batch of states."""
 
+    # Over each state's raw actions.
     distribution: Distribution
-    value: torch.Tensor  # [batch]
-    features: torch.Tensor | None = None  # [batch, width], the input of the action head
-    extras: dict[str, torch.Tensor] = field(default_factory=dict)  # for a custom network's use
-    memory: torch.Tensor | None = None  # after these states, if the network has one
-    # The trainer fills these in, for the actions of the batch.
-    log_prob: torch.Tensor = field(init=False, repr=False)  # [batch]
-    ratio: torch.Tensor = field(init=False, repr=False)  # [batch], new probability over old
+    # [batch]: the critic's estimate of each state's return.
+    value: torch.Tensor
+    # [batch, width]: the input of the action head.
+    features: torch.Tensor | None = None
+    # Further tensors that a custom network passes to its losses.
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
+    # [sequence, size]: the memory after each sequence's last state. None without a memory.
+    memory: torch.Tensor | None = None
+
+    # `PPO.forward` sets these two.
+    # [batch]: the log-probability of the batch's actions now.
+    log_prob: torch.Tensor = field(init=False, repr=False)
+    # [batch]: their probability now, over their probability when they were played.
+    ratio: torch.Tensor = field(init=False, repr=False)
 
 
 class ActorCritic(nn.Module):
-    """encoder -> body -> memory -> head, for the policy and for the value function.
+    """The policy network and the value network, each as encoder -> body -> memory -> head."""
 
-    `value_body` is None if they share a trunk, and `value_encoder` if `encoder` serves both.
-    """
+    # What it was built from.
+    spec: NetworkSpec
+    # The shape of one encoded state, as the policy's body takes it. While `build_body` runs, it is
+    # that of the body being built.
+    input_shape: tuple[int, ...]
+    # The width of the action head's input.
+    feature_size: int
+    # States, [batch, frame, ...], to floats, [batch, *input_shape].
+    encoder: nn.Module
+    # [batch, *input_shape] to [batch, width].
+    policy_body: nn.Module
+    # The critic's own encoder. None if `encoder` serves both.
+    value_encoder: nn.Module | None
+    # The critic's own body. None if `policy_body` serves both.
+    value_body: nn.Module | None
+    # The recurrent cells, from each body's [batch, width] to [batch, feature_size]. None without.
+    memory: Memory | None
+    # [batch, feature_size] to a Distribution.
+    action_head: nn.Module
+    # The critic's features, [batch, width], to [batch, 1].
+    value_head: nn.Linear
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
@@ -49,17 +76,17 @@ class ActorCritic(nn.Module):
         self.in_bfloat16 = False  # set by the trainer; a loaded policy runs in float32
         self.encoder, self.policy_body, width = self._trunk("policy", sizes.policy)
         widths, policy_inputs = [width], self.input_shape
-        self.value_encoder: nn.Module | None = None
-        self.value_body: nn.Module | None = None
+        self.value_encoder = self.value_body = None
         same_parts = spec.parts_seen_by("policy") == spec.parts_seen_by("value")
         if not sizes.shared:
             layers = sizes.policy if sizes.value is None else sizes.value
             encoder, self.value_body, width = self._trunk("value", layers)
             widths.append(width)
-            if not same_parts or [*encoder.parameters(), *self.encoder.parameters()]:
+            has_weights = bool([*encoder.parameters(), *self.encoder.parameters()])
+            if has_weights or not same_parts:
                 self.value_encoder = encoder
-        self.input_shape: tuple[int, ...] = policy_inputs
-        self.memory: Memory | None = None
+        self.input_shape = policy_inputs
+        self.memory = None
         if sizes.memory is not None:
             self._require_recall()
             self.memory = Memory(sizes.memory, widths, sizes.memory_size)
@@ -69,10 +96,11 @@ class ActorCritic(nn.Module):
         self.value_head = dense(widths[-1], 1, gain=1.0)
 
     def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
-        """A module from [batch, *input_shape] to [batch, width]."""
+        """Return a module from [batch, *input_shape] to [batch, width]."""
         return build_layers(self.input_shape, layers, self.spec.config.network.activation)
 
     def forward(self, states: Array, recall: RecurrentState | None = None) -> Output:
+        """Run the policy and the critic on states, [batch, frame, ...]. Memory needs `recall`."""
         features, memory = self._features(states, recall, critic=True)
         value = self.value_head(features[-1]).squeeze(-1)
         return Output(self.action_head(features[0]), value, features[0], memory=memory)
@@ -80,7 +108,7 @@ class ActorCritic(nn.Module):
     def checked_output(
         self, states: Array, masks: torch.Tensor | None = None, recall: RecurrentState | None = None
     ) -> Output:
-        """`forward`, with the masks applied here so that no subclass can leave them out."""
+        """Run `forward` and check its result. Masks are applied here, so no subclass omits them."""
         output = self(states) if recall is None else self(states, recall)
         method = f"{type(self).__name__}.forward()"
         if not isinstance(output, Output):
@@ -104,30 +132,38 @@ class ActorCritic(nn.Module):
         *,
         critic: bool = False,
     ) -> tuple[Distribution, torch.Tensor | None]:
-        """One step of the policy, and the memory after it. `critic` steps the critic's too."""
+        """Return the policy's distribution for one step, and the memory after that step.
+
+        `states` is [batch, frame, ...], `masks` [batch, entry] and `memory` [batch, size]. Unless
+        `critic` is set or `forward` is overridden, the critic does not run, and its part of the
+        memory is left out.
+        """
         recall = None if memory is None else RecurrentState(memory)
         if self.has_own_forward:
             output = self.checked_output(states, masks, recall)
             return output.distribution, output.memory
         features, memory = self._features(states, recall, critic)
         distribution = self.action_head(features[0])
-        return distribution if masks is None else distribution.masked(masks), memory
+        if masks is not None:
+            distribution = distribution.masked(masks)
+        return distribution, memory
 
     def value_parameters(self) -> Iterator[nn.Parameter]:
-        """The parameters that only the critic uses; they follow `ppo.value_learning_rate`."""
+        """Yield the parameters that only the critic uses; they follow `ppo.value_learning_rate`."""
         memory = self.memory.cells[1:] if self.memory is not None else None
         for module in self.value_encoder, self.value_body, memory, self.value_head:
             if module is not None:
                 yield from module.parameters()
 
     def set_std(self, std: torch.Tensor) -> None:
+        """Set the std of every Gaussian head to a scalar tensor."""
         for module in self.modules():
             if isinstance(module, GaussianHead):
                 module.log_std.copy_(std.log())
 
     @contextmanager
     def learning(self) -> Iterator[None]:
-        """Training mode for a block. At all other times the network is in evaluation mode."""
+        """Switch to training mode for a block. At all other times it is in evaluation mode."""
         self.train()
         try:
             yield
@@ -136,6 +172,7 @@ class ActorCritic(nn.Module):
 
     @property
     def has_own_forward(self) -> bool:
+        """Whether a subclass overrides `forward`, so that acting must run all of it."""
         return type(self).forward is not ActorCritic.forward
 
     @property
@@ -150,11 +187,17 @@ class ActorCritic(nn.Module):
 
     @property
     def device(self) -> torch.device:
+        """The device of the weights."""
         return next(self.parameters()).device
 
     @torch.no_grad()
     def multiply_adds(self) -> int:
-        """The arithmetic of one forward pass on one state."""
+        """Estimate the arithmetic of one forward pass on one state.
+
+        It counts the dense and conv layers of the encoders and bodies, and at least one operation
+        per weight. `auto` chooses the device, threads and engine from it, so a change here changes
+        the arithmetic of resumed runs.
+        """
         counts = []
 
         def count(layer: nn.Module, _: Any, output: torch.Tensor) -> None:
@@ -167,15 +210,15 @@ class ActorCritic(nn.Module):
         self._bodies(states.to(self.device), critic=True)
         for hook in hooks:
             hook.remove()
-        return max(sum(counts), sum(each.numel() for each in self.parameters()))
+        return max(sum(counts), sum(weight.numel() for weight in self.parameters()))
 
     def _features(
         self, states: Array, recall: RecurrentState | None, critic: bool
     ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
-        """The policy's features, then the critic's if it has its own, and the new memory."""
+        """Return the policy's features, then any of the critic's own, and the new memory."""
         if self.in_bfloat16:  # the memory, the heads and the losses stay in float32
             with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
-                features = [each.float() for each in self._bodies(states, critic)]
+                features = [output.float() for output in self._bodies(states, critic)]
         else:
             features = self._bodies(states, critic)
         if self.memory is None:
@@ -188,19 +231,20 @@ class ActorCritic(nn.Module):
         inputs = self.encoder(states)
         features = [self.policy_body(inputs)]
         if critic and self.value_body is not None:
-            own = inputs if self.value_encoder is None else self.value_encoder(states)
-            features.append(self.value_body(own))
+            if self.value_encoder is not None:
+                inputs = self.value_encoder(states)
+            features.append(self.value_body(inputs))
         return features
 
     def _trunk(
         self, role: str, layers: Sequence[int | ConvLayer]
     ) -> tuple[nn.Module, nn.Module, int]:
-        """An encoder, a body and its width. `input_shape` is set for `build_body` to read."""
+        """Build an encoder and a body, and return them with the body's width."""
         spec = self.spec
         names = spec.parts_seen_by(role)
         try:
             encoder, layers = build_encoder(spec.preprocessor, names, layers, spec.config)
-            self.input_shape = encoder.shape
+            self.input_shape = encoder.shape  # which `build_body` reads
             body = self.build_body(layers)
         except ConfigError as error:
             error.key = error.key or f"network.{role}"
@@ -216,6 +260,7 @@ class ActorCritic(nn.Module):
         return encoder, body, int(shape[1])
 
     def _require_recall(self) -> None:
+        """Raise ConfigError if an overridden `forward` cannot be given the memory."""
         try:
             inspect.signature(self.forward).bind(None, None)
         except TypeError:

@@ -14,7 +14,7 @@ _EPSILON = 1e-8
 
 
 class RunningMoments(nn.Module):
-    """Mean and variance of all that was seen, in float64 so a large mean costs no precision."""
+    """A running mean and variance, in float64 so that a large mean costs no precision."""
 
     def __init__(self, shape: tuple[int, ...] = ()) -> None:
         super().__init__()
@@ -45,19 +45,22 @@ class RunningMoments(nn.Module):
 
     @contextmanager
     def pooling(self, ranks: Ranks) -> Iterator[None]:
-        """After the block, every rank has the moments of what all ranks have added in it."""
+        """Pool the samples that all ranks add during the block, so that their moments agree."""
         if ranks.size == 1:
             yield
             return
-        count, origin, variance = (each.clone() for each in (self.count, self.mean, self.variance))
+        count, origin, variance = self.count.clone(), self.mean.clone(), self.variance.clone()
         yield
+        # What this rank has added: a count, a sum and a sum of squares, around the old mean.
         shift = self.mean - origin
         squares = self.count * (self.variance + shift.square()) - count * variance
-        added = [each.cpu() for each in (self.count - count, self.count * shift, squares)]
+        added = [moment.cpu() for moment in (self.count - count, self.count * shift, squares)]
         more, total, squares = (
-            torch.stack(each).sum(0).to(origin) for each in zip(*ranks.gather(added), strict=True)
+            torch.stack(by_rank).sum(0).to(origin)
+            for by_rank in zip(*ranks.gather(added), strict=True)
         )
-        if self.count.copy_(count + more) > 0:
+        self.count.copy_(count + more)
+        if self.count > 0:
             self.mean.copy_(origin + total / self.count)
             pooled = (count * variance + squares) / self.count - (total / self.count).square()
             self.variance.copy_(pooled.clamp(min=0))
@@ -68,14 +71,15 @@ class RunningMoments(nn.Module):
 
 
 class ObservationNormalizer(RunningMoments):
+    """Standardises frames with the running moments, and clips them."""
+
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
-        return (
-            (frames.to(self.mean.device) - self.mean).div_(self.std).clamp_(-_CLIP, _CLIP).float()
-        )
+        centered = frames.to(self.mean.device) - self.mean
+        return centered.div_(self.std).clamp_(-_CLIP, _CLIP).float()
 
 
 class PartNormalizers(nn.Module):
-    """A normaliser for each of the named parts. Other parts pass unchanged."""
+    """Normalises the named parts of a nested observation, and passes on the others."""
 
     def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
         super().__init__()
@@ -94,8 +98,11 @@ class PartNormalizers(nn.Module):
             yield
 
     def forward(self, frames: ArrayDict) -> ArrayDict:
-        own = self.by_name
-        return ArrayDict({n: own[n].forward(x) if n in own else x for n, x in frames.items()})
+        parts = dict(frames.items())
+        for name, normalizer in self.by_name.items():
+            if name in parts:  # acting leaves out those that only the critic reads
+                parts[name] = normalizer.forward(parts[name])
+        return ArrayDict(parts)
 
 
 class RewardScaler(nn.Module):

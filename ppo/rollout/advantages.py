@@ -14,23 +14,24 @@ def generalized_advantages(
     gamma: float,
     gae_lambda: float,
 ) -> torch.Tensor:
-    """All tensors are [time, env].
+    """Return the GAE advantages. All tensors are [time, env].
 
     A truncated episode would have gone on, so its last state's value counts; a terminated one has
     no future. Either way the trace stops, because the next step belongs to another episode.
     """
     errors = rewards + gamma * next_values.masked_fill(terminated, 0) - values
-    decays = gamma * gae_lambda * ~(terminated | truncated)
+    goes_on = ~(terminated | truncated)
+    decays = gamma * gae_lambda * goes_on
     advantages = [torch.zeros_like(errors[0])]
     for error, decay in zip(errors.flip(0), decays.flip(0), strict=True):
         advantages.append(torch.addcmul(error, decay, advantages[-1]))
-    return torch.stack(advantages[:0:-1])
+    return torch.stack(advantages[:0:-1])  # in the order of time again, without the initial zeros
 
 
 def standardize(
     advantages: torch.Tensor, valid: torch.Tensor, ranks: Ranks = ONE_PROCESS
 ) -> torch.Tensor:
-    """Mean 0 and std 1 over the rollout's transitions, so that no minibatch is too small for it."""
+    """Scale advantages to mean 0 and std 1 over the whole rollout, as a minibatch may be tiny."""
     real = advantages[valid]
     if ranks.size > 1:
         real = torch.cat(ranks.gather(real.cpu())).to(real.device)

@@ -16,30 +16,45 @@ from ppo.rollout.sampling import prioritize
 
 @dataclass
 class Batch:
-    """Samples to learn from. Every tensor is [sample, ...].
+    """The samples that a loss is computed on.
 
     With memory they are sequences of `sequence_length` steps, one after another.
     """
 
-    indices: torch.Tensor  # time * num_envs + env, the sample's place in the rollout
-    states: Array  # [sample, frame, ...]
+    # [sample]: its place in the rollout, as time * num_envs + env.
+    indices: torch.Tensor
+    # [sample, frame, ...]: stacked and normalised. An ArrayDict for Dict and Tuple observations.
+    states: Array
+    # [sample] for a Discrete space, otherwise [sample, size]: the raw actions that were played.
     actions: torch.Tensor
+    # [sample]: their log-probabilities under the network that played them.
     old_log_probs: torch.Tensor
+    # [sample]: that network's values of the states.
     old_values: torch.Tensor
+    # [sample]: the advantages, standardised if `ppo.normalize_advantages` is on.
     advantages: torch.Tensor
+    # [sample]: the critic's targets.
     returns: torch.Tensor
+    # The rollout's extras, each as [sample, ...].
     extras: dict[str, torch.Tensor]
+    # [sample, entry] bools: the legal actions. None without masks.
     masks: torch.Tensor | None = None
-    memory: torch.Tensor | None = None  # as it was when the sample was played
-    successors: torch.Tensor | None = None  # the index of its episode's next sample, or -1
-    prioritization: torch.Tensor | None = None  # [sample, 3]: priority, probability, weight
+    # [sample, size]: the memory as it was when the sample was played. None without a memory.
+    memory: torch.Tensor | None = None
+    # [sample]: the index of its episode's next sample, or -1. None without a memory.
+    successors: torch.Tensor | None = None
+    # [sample, 3]: its priority, probability and weight. None without prioritised minibatches.
+    prioritization: torch.Tensor | None = None
+    # The number of consecutive steps that are drawn together.
     sequence_length: int = 1
-    transitions: torch.Tensor | None = None  # (), the number of samples to draw from
+    # A scalar: the number of samples in the rollout that can be drawn.
+    transitions: torch.Tensor | None = None
 
     @classmethod
     def from_rollout(
         cls, rollout: Rollout, advantages: torch.Tensor, returns: torch.Tensor, config: PPOConfig
     ) -> Self:
+        """Flatten a scored rollout and its estimates, each [time, env], into one batch."""
         indices = torch.arange(returns.numel(), device=returns.device)
         batch = cls(
             indices=indices,
@@ -50,7 +65,7 @@ class Batch:
             advantages=advantages.flatten(),
             returns=returns.flatten(),
             extras={
-                name: each.detach().flatten(0, 1).clone() for name, each in rollout.extras.items()
+                name: extra.detach().flatten(0, 1).clone() for name, extra in rollout.extras.items()
             },
             masks=None if rollout.masks is None else rollout.masks.flatten(0, 1),
             prioritization=prioritize(advantages, rollout.valid, config),
@@ -64,37 +79,37 @@ class Batch:
 
     @property
     def recall(self) -> RecurrentState | None:
-        """What the network remembers at these samples."""
+        """The memory that `forward` needs with these states; None if the network has none."""
         if self.memory is None or self.successors is None:
             return None
         shape = (-1, math.gcd(len(self.indices), self.sequence_length))
-        return RecurrentState(
-            self.memory, self.successors.view(shape).roll(1, 1) == self.indices.view(shape)
-        )
+        continues = self.successors.view(shape).roll(1, 1) == self.indices.view(shape)
+        return RecurrentState(self.memory, continues)
 
     @property
     def estimates(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The advantages and the returns, each [sample]."""
         return self.advantages, self.returns
 
     @property
     def priorities(self) -> torch.Tensor:
-        """A power of each advantage's size; 1 without prioritised minibatches."""
+        """A power of each advantage's size, [sample]; 1 without prioritised minibatches."""
         return self._prioritization(0)
 
     @property
     def probabilities(self) -> torch.Tensor:
-        """The chance of each sample to fill any one place of a minibatch."""
+        """The chance of each sample to fill any one place of a minibatch, [sample]."""
         if self.prioritization is None and self.transitions is not None:
             return self._prioritization(1) / self.transitions
         return self._prioritization(1)
 
     @property
     def weights(self) -> torch.Tensor:
-        """The importance weights, which make up for those chances."""
+        """The importance weights, which make up for those chances, [sample]."""
         return self._prioritization(2)
 
     def mean(self, values: torch.Tensor) -> torch.Tensor:
-        """The mean of one value per sample, with the importance weights."""
+        """Return the mean of `values`, [sample, ...], with the importance weights."""
         if self.prioritization is None:
             return values.mean()
         return (values.movedim(0, -1) * self.weights).mean()
@@ -103,16 +118,19 @@ class Batch:
         """Take over the content of `new` in the same tensors, which a captured step reads."""
         for name, given in vars(new).items():
             if name == "extras":
-                given = {key: _refilled(self.extras.get(key), each) for key, each in given.items()}
+                given = {
+                    key: _refilled(self.extras.get(key), extra) for key, extra in given.items()
+                }
             setattr(self, name, _refilled(getattr(self, name), given))
 
     def select(self, indices: torch.Tensor) -> Self:
+        """Return the samples at `indices` as a new batch."""
         rows = {
-            name: each.index_select(0, indices)
-            for name, each in vars(self).items()
-            if each is not None and name not in ("extras", "sequence_length", "transitions")
+            name: values.index_select(0, indices)
+            for name, values in vars(self).items()
+            if values is not None and name not in ("extras", "sequence_length", "transitions")
         }
-        extras = {name: each.index_select(0, indices) for name, each in self.extras.items()}
+        extras = {name: extra.index_select(0, indices) for name, extra in self.extras.items()}
         return replace(self, **rows, extras=extras)
 
     def _prioritization(self, column: int) -> torch.Tensor:
@@ -122,6 +140,7 @@ class Batch:
 
 
 def _refilled(old: Any, new: Any) -> Any:
+    """Copy `new` into `old` and return that, if it fits there. Otherwise return `new`."""
     if type(old) is type(new) is arrays.ArrayDict and old.keys() == new.keys():
         return arrays.each(_refilled, old, new)
     tensors = isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor)

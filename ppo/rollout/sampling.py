@@ -1,7 +1,10 @@
-"""Which samples make up each minibatch. Indices are time * num_envs + env, and never a reset step.
+"""Drawing the samples of each minibatch.
 
-What is drawn is a sequence of an env's steps; without memory its length is 1.
+An index is time * num_envs + env, and never that of a reset step. What is drawn is a sequence of an
+env's steps; without memory its length is 1.
 """
+
+import math
 
 import torch
 
@@ -15,7 +18,7 @@ _PRIORITY_FLOOR = 0.01
 def draw_epochs(
     valid: torch.Tensor, priorities: torch.Tensor, config: PPOConfig, ranks: Ranks = ONE_PROCESS
 ) -> torch.Tensor:
-    """Sample indices, [epoch, minibatch, sample]."""
+    """Draw the sample indices of a whole update, [epoch, minibatch, sample]."""
     size, length = config.minibatch_size // ranks.size, config.sequence_length or 1
     if not config.priority_exponent:
         return shuffled_epochs(valid, size, config.epochs, length, ranks)
@@ -28,7 +31,7 @@ def draw_epochs(
 def shuffled_epochs(
     valid: torch.Tensor, size: int, epochs: int, length: int = 1, ranks: Ranks = ONE_PROCESS
 ) -> torch.Tensor:
-    """An epoch visits every transition.
+    """Draw indices, [epoch, minibatch, sample], such that each epoch visits every transition.
 
     If they do not divide evenly, the last minibatch is filled up with the epoch's first ones, so
     that every step has the same shape.
@@ -46,7 +49,7 @@ def shuffled_epochs(
 def prioritize(
     advantages: torch.Tensor, valid: torch.Tensor, config: PPOConfig
 ) -> torch.Tensor | None:
-    """[sample, 3]: each one's priority, probability and weight. None if all are drawn alike."""
+    """Return each sample's priority, probability and weight, [sample, 3]; None if uniform."""
     if not config.priority_exponent:
         return None
     sizes, count = advantages.abs().flatten().double() * valid.flatten(), valid.sum()
@@ -61,14 +64,17 @@ def prioritize(
 
 
 def _minibatches(sequences: torch.Tensor, size: int, ranks: Ranks) -> int:
-    """In an epoch. All ranks take as many as the one with the most transitions."""
-    return max(ranks.gather(-(-sequences.numel() // size)))
+    """Return the number of minibatches per epoch: the largest over the ranks."""
+    return max(ranks.gather(math.ceil(sequences.numel() / size)))
 
 
 def _sequences(valid: torch.Tensor, length: int) -> torch.Tensor:
-    """[sequence, step]. One may run on into the next env's steps, or the last into the first's."""
+    """Cut the transitions into sequences of indices, [sequence, step].
+
+    A sequence may run on into the next env's steps, and the last one into the first env's.
+    """
     if length == 1:
         return valid.flatten().nonzero()
     by_env = torch.arange(valid.numel(), device=valid.device).view_as(valid).T[valid.T]
-    slots = torch.arange(-(-len(by_env) // length) * length, device=valid.device)
+    slots = torch.arange(math.ceil(len(by_env) / length) * length, device=valid.device)
     return by_env[slots % max(len(by_env), 1)].view(-1, length)
