@@ -62,7 +62,8 @@ def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
     config = config.replace("ppo", total_steps=1)  # so that no workers are started
     from ppo.trainer import PPO
 
-    return PPO(config).collector
+    collector: Collector = PPO(config).collector
+    return collector
 
 
 def _from_run(source: str, overrides: Sequence[str]) -> "Collector":

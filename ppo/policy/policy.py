@@ -124,8 +124,8 @@ class Policy(nn.Module):
 
     def to_states(self, stack: Array) -> Array:
         """Normalise raw frames, [env, frame, ...], into the states that the network takes."""
-        if self.normalizer is not None:
-            stack = self.normalizer.forward(stack)
+        if (normalizer := self.normalizer) is not None:
+            stack = normalizer.forward(stack)
         return arrays.each(_single_precision, stack)
 
     def picture_of(self, states: Array) -> dict[str, Any]:

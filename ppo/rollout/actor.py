@@ -50,6 +50,7 @@ class Actor:
         for module in policy.normalizer, policy.decode:
             if module is not None:
                 module.to(device)
+        self._decode = policy.decode.forward  # looking it up through the modules is slow
         self._nested = policy.preprocessor.layout.nested or policy.decode.layout.nested
 
         # The inputs of a step.
@@ -123,8 +124,8 @@ class Actor:
         """Return the states of the observations last received, without acting on them."""
         return self.policy.to_states(push_frame(self._past.stack, self.frames, self._started))
 
-    def remembered(self) -> torch.Tensor | None:
-        """Return the memory that goes with the states of `peek`."""
+    def remembered(self) -> Array:
+        """Return the memory that goes with the states of `peek`; None if there is none."""
         return clear_memory(self._past.memory, self._started)
 
     def past(self) -> dict[str, Array]:
@@ -151,7 +152,7 @@ class Actor:
             part.clone() if name in self._views_of_frames else part
             for name, part in arrays.named(states).items()
         ]
-        tensors += [actions, *arrays.named(self.policy.decode.forward(actions)).values()]
+        tensors += [actions, *arrays.named(self._decode(actions)).values()]
         if memory is not None:
             tensors.append(memory)
         return tensors
@@ -187,7 +188,8 @@ class Actor:
         chunks = []
         for start in range(0, self._num_envs, self._chunk_size):
             rows = slice(start, start + self._chunk_size)
-            chunks.append(self._sample(*(None if x is None else x[rows] for x in inputs)))
+            chunk: list[Array] = [None if tensor is None else tensor[rows] for tensor in inputs]
+            chunks.append(self._sample(*chunk))
         return [
             None if pieces[0] is None else arrays.concatenate(pieces)
             for pieces in zip(*chunks, strict=True)

@@ -32,6 +32,7 @@ class EnvRunner:
         self.env_steps = arrays.per_env(like, 0)  # each env's own count, over all its episodes
         self.observations: Array = None  # to act on next
         self.live: Array = None  # False where an env's next step is only a reset
+        self._lives: Array = None  # as the latest step reported them
         # The collector reads and clears these two.
         self.stuck_count = 0
         self.env_seconds = 0.0

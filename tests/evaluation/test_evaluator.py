@@ -1,9 +1,15 @@
 import itertools
+import warnings
 
+import numpy as np
 import pytest
 import torch
+from gymnasium.vector import SyncVectorEnv
 
-from ppo import ConfigError, PPOWarning
+from ppo import PPO, ConfigError, PPOWarning
+from ppo.__main__ import main
+from ppo.system.seeding import Stream, derive_seed
+from tests.envs.worker_envs import Told
 from tests.harness import Recording, column, make_agent, same_weights, trained, weights
 from tests.toy_envs import Counter, Matching, NeedsFire
 
@@ -81,3 +87,42 @@ def test_an_evaluation_env_with_other_spaces_is_refused(tmp_path):
     with pytest.raises(ConfigError, match="the evaluation env's spaces"):
         trained(env=Counter, eval_env=Matching)
     assert not (tmp_path / "runs").exists()
+
+
+class Simulator(SyncVectorEnv):
+    """A vector env of the user's own. Each env observes the last digits of its latest seed."""
+
+    class Seeded(Counter):
+        def observe(self):
+            return np.float32([[seed for seed in self.seeds if seed is not None][-1] % 1000])
+
+    def __init__(self):
+        super().__init__([self.Seeded] * 2)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_borrowed_vector_env_trains_on_the_runs_seed_from_fresh_observations(seed):
+    seen = []
+
+    class Watching(PPO):
+        def compute_rewards(self, rollout):
+            seen.append(rollout.observations[..., 0].clone())
+            return rollout.rewards
+
+    trained(f"run.seed={seed} ppo.total_steps=32 eval.every=0", cls=Watching, env=Simulator())
+    first = derive_seed(seed, Stream.ENVS)
+    assert seen[0].tolist() == [[first % 1000, (first + 1) % 1000]] * 16
+
+
+def test_asking_for_fewer_episodes_than_targets_warns(capsys):
+    np.savez("x.npz", **{str(target): np.float32([[target]]) for target in range(3)})
+    agent = trained("env.tasks.embeddings=x.npz env.num_envs=4 eval.episodes=3", env=Told)
+    message = "3 targets, so with 2 episodes some are not scored"
+    with pytest.warns(PPOWarning, match=message):
+        agent.evaluate(2)
+    for enough in 3, 4:  # any warning would be an error
+        assert agent.evaluate(enough).episodes == enough
+    for options in ["--episodes", "2"], ["eval.episodes=2"]:
+        with warnings.catch_warnings(action="always"):
+            assert main(["evaluate", str(agent.run_dir), *options]) == 0
+        assert message in capsys.readouterr().err

@@ -1,5 +1,7 @@
 import importlib.util
 import json
+import logging
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,14 +12,16 @@ from gymnasium.envs.registration import load_env_creator
 
 from ppo import PPO, ActorCritic, load_policy
 from ppo.__main__ import main
+from ppo.exporting.formats import to_pt2
 from ppo.exporting.standalone import StandalonePolicy
-from tests.harness import ROOT, needs, python, trained
+from tests.harness import ROOT, make_agent, needs, python, trained
 from tests.mixed_envs import Masked, Sampler
 from tests.random_spaces import leaves
 
 CLASSIC = "gymnasium.envs.classic_control"
 CONV = "network.policy=[{out_channels: 4, kernel_size: 4, stride: 2}, 8]"
 BRIEF = "ppo.learning_rate=0.03 eval.max_episode_steps=300"
+WORDS = "network.vocabulary=[take, the, lit, left, one, ',', not, wait] network.max_tokens=10"
 
 
 def played(policy, env, seed):
@@ -36,13 +40,16 @@ def played(policy, env, seed):
 @pytest.mark.parametrize(
     ("env", "options"),
     [
-        (f"{CLASSIC}:CartPoleEnv", ""),
+        pytest.param(f"{CLASSIC}:CartPoleEnv", "", marks=pytest.mark.soak),
         (f"{CLASSIC}:PendulumEnv", "env.markov_length=3 ppo.distribution=squashed"),
         (
             "tests.toy_envs:Spot",
             f"{CONV} env.grayscale=true env.resize=[12,14] env.markov_length=2",
         ),
-        ("tests.mixed_envs:Errand", "network.memory=lstm network.policy_keys=[order, view.lamps]"),
+        (
+            "tests.mixed_envs:Errand",
+            f"{WORDS} network.memory=lstm network.policy_keys=[order, view.lamps]",
+        ),
     ],
     ids=["discrete", "continuous", "image", "masked recurrent"],
 )
@@ -79,16 +86,18 @@ EVERY_ACTION = spaces.Tuple(
 )
 
 
-@pytest.mark.parametrize("kind", [pytest.param("onnx", marks=needs("onnxruntime")), "pt2"])
-def test_every_kind_of_space_passes_the_commands_own_check(kind, capsys):
+@pytest.fixture(scope="module")
+def run_with_every_space(tmp_path_factory):
     options = "env.markov_length=2 network.memory=gru ppo.distribution=beta network.image_symbols=3"
-    agent = trained(
-        BRIEF,
-        options,
-        "network.tokens=characters",
-        env=lambda: Sampler(EVERY_OBSERVATION, EVERY_ACTION),
-    )
-    assert main(["export", str(agent.run_dir), "-o", f"policy.{kind}"]) == 0
+    text = "network.tokens=characters network.vocabulary=[a, b, ' '] network.max_tokens=5"
+    folder = f"run.dir={tmp_path_factory.mktemp('export') / 'run'}"
+    env = partial(Sampler, EVERY_OBSERVATION, EVERY_ACTION)
+    return trained(BRIEF, options, text, folder, env=env).run_dir
+
+
+@pytest.mark.parametrize("kind", [pytest.param("onnx", marks=needs("onnxruntime")), "pt2"])
+def test_every_kind_of_space_passes_the_commands_own_check(kind, run_with_every_space, capsys):
+    assert main(["export", str(run_with_every_space), "-o", f"policy.{kind}"]) == 0
     out = capsys.readouterr().out
     for line in (
         "observation.wide: float64 [batch, 2]",
@@ -106,6 +115,13 @@ def test_a_pt2_file_takes_any_batch_and_keeps_to_the_mask_in_the_observation():
         legal = torch.randint(3000, (count,))
         (actions,) = module(torch.zeros(count, 1), torch.eye(3000, dtype=torch.int8)[legal])
         assert actions.equal(legal - 1)
+
+
+def test_exporting_leaves_the_programs_logging_as_it_was(request):
+    request.addfinalizer(partial(logging.disable, logging.NOTSET))
+    logging.disable(logging.INFO)
+    to_pt2(StandalonePolicy(make_agent("network.policy=[]").policy))
+    assert logging.root.manager.disable == logging.INFO
 
 
 class Branching(ActorCritic):

@@ -24,7 +24,9 @@ def distribution(space, overrides=STD, batch=5):
 
 
 @pytest.mark.filterwarnings("ignore:.*has no effect", "ignore:.*not in the vocabulary")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize(
+    "seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.soak) for seed in range(6, 24))]
+)
 def test_any_spaces_train_and_every_action_is_a_member_also_when_loaded(seed):
     def make():
         return Sampler(random_space(100 + seed, text=True), random_space(seed))
@@ -51,9 +53,9 @@ def test_multidiscrete_and_binary_match_torch():
     ours = distribution(spaces.MultiDiscrete([[2, 4, 1]]))
     theirs = [reference.Categorical(ours.probs[:, i, :n]) for i, n in enumerate([2, 4, 1])]
     actions = ours.sample()
-    expected = sum(each.log_prob(actions[:, i]) for i, each in enumerate(theirs))
+    expected = sum(choice.log_prob(actions[:, i]) for i, choice in enumerate(theirs))
     torch.testing.assert_close(ours.log_prob(actions), expected)
-    torch.testing.assert_close(ours.entropy(), sum(each.entropy() for each in theirs))
+    torch.testing.assert_close(ours.entropy(), sum(choice.entropy() for choice in theirs))
 
     ours = distribution(spaces.MultiBinary(3))
     theirs, actions = reference.Bernoulli(logits=ours.logits), ours.sample()
@@ -73,6 +75,14 @@ def test_squashed_and_beta_densities_match_torch():
     theirs = reference.TransformedDistribution(beta, reference.AffineTransform(-1, 2))
     torch.testing.assert_close(ours.log_prob(raw), theirs.log_prob(raw).sum(1))
     torch.testing.assert_close((ours.mode, ours.std), (2 * beta.mean - 1, 2 * beta.stddev))
+
+
+def test_beta_samples_have_its_mean_and_std():
+    ours = distribution(BOX, "ppo.distribution=beta", batch=50_000)
+    samples = ours.sample().view(-1, 5, 2)
+    assert not samples.requires_grad
+    assert samples.mean(0).allclose(ours.mean[:5], atol=0.02)
+    assert samples.std(0).allclose(ours.std[:5], atol=0.02)
 
 
 @pytest.mark.parametrize("style", ["gaussian", "squashed", "beta"])
@@ -102,8 +112,8 @@ def test_state_dependent_noise_lasts_its_steps_and_ends_with_the_episode():
     "style", ["ppo.distribution=squashed", "ppo.distribution=beta", "ppo.sde_steps=4"]
 )
 def test_each_kind_of_noise_learns_to_aim(style):
-    options = "env.num_envs=16 ppo.total_steps=8000 ppo.epochs=8 eval.episodes=100"
-    decaying = "ppo.learning_rate={initial_value: 1e-2}"
+    options = "env.num_envs=16 ppo.total_steps=4000 ppo.epochs=8 eval.episodes=100"
+    decaying = "ppo.learning_rate={initial_value: 2e-2}"
     assert make_agent(options, decaying, style, env=Aiming).train().mean_return > -0.3
 
 

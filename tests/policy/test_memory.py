@@ -34,7 +34,7 @@ def test_sequences_match_torchs_cells_and_restart_from_what_was_stored(kind):
         torch.testing.assert_close(after[1].chunk(2)[index], torch.cat(list(state)))
 
 
-@both
+@pytest.mark.parametrize("kind", ["lstm", pytest.param("gru", marks=pytest.mark.soak)])
 def test_a_cue_is_remembered_across_rollouts_and_by_the_loaded_policy(kind):
     options = "env.num_envs=16 ppo.rollout_steps=8 ppo.total_steps=6000 ppo.minibatch_size=64"
     learning = "ppo.epochs=4 ppo.learning_rate=5e-3 eval.episodes=32 network.memory_size=16"

@@ -21,17 +21,21 @@ from ppo import (
     load_policy,
     show,
 )
+from ppo.envs import survey
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.mixed_envs import Errand, Sampler, play
 
 ERRAND = "env.id=tests.mixed_envs:Errand network.memory=gru network.memory_size=32"
+# With these, an agent need not first play hundreds of episodes to find the env's words.
+WORDS = "network.vocabulary=[take, the, lit, left, one, ',', not, wait] network.max_tokens=10"
 VECTOR = spaces.Box(-1, 1, (2,))
 
 
 def test_one_agent_learns_with_a_dict_text_masks_and_memory_at_once():
-    options = "env.num_envs=16 ppo.total_steps=16000 ppo.minibatch_size=64 ppo.epochs=4"
-    learning = "ppo.learning_rate=3e-3 network.policy=[32] network.shared=true eval.episodes=64"
-    agent = make_agent(ERRAND, options, learning, "ppo.sequence_length=4 ppo.entropy_coef=0.01")
+    options = "env.num_envs=16 ppo.total_steps=7000 ppo.minibatch_size=128 ppo.epochs=4"
+    learning = "ppo.learning_rate={initial_value: 8e-3} ppo.sequence_length=4 ppo.entropy_coef=0.01"
+    network = "network.policy=[32] network.shared=true"
+    agent = make_agent(ERRAND, options, learning, network, "eval.episodes=64")
     assert agent.train().success_rate == 1
     policy = load_policy(agent.run_dir)
     assert policy.vocabulary == Vocabulary.from_texts([*Errand.ORDERS, "wait"])
@@ -39,7 +43,7 @@ def test_one_agent_learns_with_a_dict_text_masks_and_memory_at_once():
 
 
 def test_workers_and_the_saved_config_repeat_that_run():
-    options = f"{ERRAND} env.num_envs=3 env.markov_length=2 ppo.priority_exponent=0.5"
+    options = f"{ERRAND} {WORDS} env.num_envs=3 env.markov_length=2 ppo.priority_exponent=0.5"
     here = trained(options)
     in_workers = trained(options, "env.backend=process env.workers=2")
     again = PPO(here.run_dir / "config.yaml")
@@ -55,7 +59,7 @@ def test_a_vector_env_carries_it_all(mode):
             observation, info = super().observe()
             return observation, {"action_mask": {"lamp": info["action_mask"]["lamp"]}}
 
-    agent = make_agent(ERRAND, env=SyncVectorEnv([Flat] * 2, autoreset_mode=mode))
+    agent = make_agent(ERRAND, WORDS, env=SyncVectorEnv([Flat] * 2, autoreset_mode=mode))
     rollout = agent.collect()
     assert set(rollout.observations["view.t"][rollout.valid].flatten().tolist()) == {0, 1, 2}
     assert (rollout.masks[rollout.valid].sum(1) == 2).all()
@@ -69,10 +73,12 @@ def test_each_part_has_its_own_encoder_and_the_images_stay_bytes():
         item=spaces.Discrete(5000),
         order=spaces.Text(5, charset="ab "),
     )
-    config = {"network": {"tokens": "characters"}, "env": {"grayscale": True, "num_envs": 2}}
-    with closing(PPO(config | {"ppo": {"rollout_steps": 32}}, env=lambda: Sampler(space))) as agent:
+    text = {"tokens": "characters", "vocabulary": ["a", "b", " "], "max_tokens": 5}
+    config = {"network": text, "env": {"grayscale": True, "num_envs": 2}}
+    config |= {"ppo": {"rollout_steps": 32}, "run": {"engine": "eager"}}
+    with closing(PPO(config, env=lambda: Sampler(space))) as agent:
         rollout = agent.collect()
-    kinds = [type(each) for each in agent.network.encoder.modules()]
+    kinds = [type(module) for module in agent.network.encoder.modules()]
     assert (kinds.count(nn.Conv2d), kinds.count(nn.Embedding)) == (3, 2)
     assert agent.network.input_shape == (1, 64 * 2 * 1 + 32 + 3 + 32)
     camera = rollout.states["camera"]
@@ -117,14 +123,14 @@ def test_a_privileged_critic_sees_what_the_loaded_policy_can_do_without():
 )
 def test_mistakes(overrides, message):
     with pytest.raises(ConfigError, match=message):
-        make_agent(ERRAND, overrides)
+        make_agent(overrides if "env.id" in overrides else f"{ERRAND} {WORDS} {overrides}")
 
 
 def test_a_given_vocabulary_is_saved_and_each_unknown_word_is_reported_once():
     Path("words.txt").write_text("\ufeff[PAD]\r\ntake\r\nthe\r\n\r\nlit\nleft\none\n,\nno\n1\n")
     with pytest.warns(PPOWarning, match="not in the vocabulary") as caught:
         agent = trained(ERRAND, "network.vocabulary=words.txt")
-    assert sorted(str(each.message).split()[2] for each in caught) == ["'not'", "'wait'"]
+    assert sorted(str(warning.message).split()[2] for warning in caught) == ["'not'", "'wait'"]
     Path("words.txt").unlink()
     words = Vocabulary(["take", "the", "lit", "left", "one", ",", "no", "1"])
     assert load_policy(agent.run_dir).vocabulary == words
@@ -140,21 +146,25 @@ def test_a_nan_is_reported_with_its_key():
             return observation, *rest
 
     with pytest.raises(NonFiniteError, match=r"observation/view\.t is NaN in env 0 at its step 1"):
-        trained(env=Broken)
+        trained(WORDS, env=Broken)
 
 
 @pytest.mark.parametrize("agent", ["auxiliary_loss:AuxiliaryPPO", "intrinsic_reward:CuriousPPO"])
 def test_the_example_subclasses_take_all_of_it(agent):
     options = f"python_path=[{ROOT / 'examples'}] agent={agent}"
-    assert make_agent(ERRAND, options).train().mean_length == 3
+    assert make_agent(ERRAND, WORDS, options).train().mean_length == 3
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("minigrid"), reason="needs minigrid")
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("MiniGrid-GoToDoor-5x5-v0", "purple door"), ("BabyAI-GoToLocalS5N2-v0", "a grey key")],
+    [
+        ("MiniGrid-GoToDoor-5x5-v0", "purple door"),
+        pytest.param("BabyAI-GoToLocalS5N2-v0", "a grey key", marks=pytest.mark.soak),
+    ],
 )
-def test_missions_need_no_wrapper(name, words, capsys):
+def test_missions_need_no_wrapper(name, words, capsys, monkeypatch):
+    monkeypatch.setattr(survey, "_QUIET_EPISODES", 32)
     agent = trained(f"env.id={name} env.backend=process env.workers=2 ppo.total_steps=32")
     policy = load_policy(agent.run_dir)
     assert Vocabulary.UNK not in policy.vocabulary.encode(words)

@@ -1,4 +1,5 @@
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -6,20 +7,27 @@ import pytest
 import torch
 
 from ppo import ConfigError, NonFiniteError, load_policy
+from ppo.__main__ import main
 from tests.harness import checkpoint, make_agent, python, trained
 from tests.toy_envs import Aiming, Counter, Matching
 
 
-def test_a_new_process_gives_the_same_action_without_building_an_env():
+def test_a_new_process_gives_the_same_action_without_importing_envs_or_the_trainer():
     agent = trained("env.markov_length=2", env=lambda: Aiming())
     observations = [[999.5], [1000.9], [1000.0]]
-    expected = [agent.policy.act(each).item() for each in observations]
+    expected = [agent.policy.act(observation).item() for observation in observations]
     script = f"""
+import json, sys
 import ppo
 policy = ppo.load_policy({str(agent.run_dir)!r})
-print([policy.act(each).item() for each in {observations}])
+actions = [policy.act(observation).item() for observation in {observations}]
+print(json.dumps([actions, list(sys.modules)]))
 """
-    assert json.loads(python("-c", script).stdout) == expected
+    actions, modules = json.loads(python("-c", script).stdout)
+    assert actions == expected
+    assert "ppo.policy.acting" in modules
+    unwanted = ("ppo.system.torchrun", "ppo.trainer", "ppo.envs", "ppo.engines")
+    assert [name for name in modules if name.startswith(unwanted)] == []
     assert len(set(expected)) == 3
     assert agent.policy.normalizer.mean.item() == pytest.approx(1000, abs=0.3)
 
@@ -77,6 +85,24 @@ def test_loading_leaves_the_random_state_alone():
     state = torch.get_rng_state()
     load_policy(run, "best")
     assert state.equal(torch.get_rng_state())
+
+
+def test_an_override_finds_a_custom_network_that_has_moved(monkeypatch, capsys):
+    Path("old").mkdir()
+    Path("old/moving.py").write_text(
+        "from ppo import PPO, ActorCritic\n"
+        "class Network(ActorCritic): pass\n"
+        "class Agent(PPO): network_class = Network\n"
+    )
+    path = list(sys.path)
+    run = str(trained("python_path=[old] agent=moving:Agent").run_dir)
+    Path("old").rename("new")
+    del sys.modules["moving"]
+    monkeypatch.setattr(sys, "path", path)
+    assert main(["evaluate", run]) == 2
+    assert "cannot import moving" in capsys.readouterr().err
+    assert main(["evaluate", run, "python_path=[new]"]) == 0
+    del sys.modules["moving"]
 
 
 def test_checkpoints_that_cannot_be_loaded():
