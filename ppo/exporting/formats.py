@@ -18,6 +18,7 @@ _EXAMPLE_BATCH = 7  # from a batch of 1, torch would conclude that it is always 
 
 
 def to_pt2(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    """Return the bytes of a torch.export file, and a function that runs them."""
     content = io.BytesIO()
     with _exporting("torch.export"):
         torch.export.save(_trace(module), content)
@@ -26,6 +27,7 @@ def to_pt2(module: StandalonePolicy) -> tuple[bytes, Runner]:
 
 
 def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
+    """Return the bytes of an ONNX file, and a function that runs them."""
     import onnxruntime
 
     with _exporting("ONNX"):
@@ -45,6 +47,7 @@ def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
 
 
 def _trace(module: StandalonePolicy) -> torch.export.ExportedProgram:
+    """Trace the policy for a batch of any size."""
     example = tuple(module.blank_inputs(_EXAMPLE_BATCH).values())
     batch = torch.export.Dim("batch")
     shapes = (tuple({0: batch} for _ in example),)
@@ -53,8 +56,9 @@ def _trace(module: StandalonePolicy) -> torch.export.ExportedProgram:
 
 @contextmanager
 def _exporting(name: str) -> Iterator[None]:
-    """Without the exporters' remarks on their own internals."""
-    logging.disable(logging.WARNING)
+    """Silence the exporters' remarks on their internals, and turn a failure into a PPOError."""
+    disabled_before = logging.root.manager.disable
+    logging.disable(max(disabled_before, logging.WARNING))
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():
             yield
@@ -65,4 +69,4 @@ def _exporting(name: str) -> Iterator[None]:
             "A custom network must not branch on its tensors' values or call len() on a batch."
         ) from error
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(disabled_before)
