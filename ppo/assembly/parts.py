@@ -68,8 +68,8 @@ def assemble(
         if ranks.leads:
             check_folder_is_free(config)
         config = record_agent(agent, config)
-        if eval_env is not None and eval_env is not env:
-            config = record_eval_env(config, eval_env)
+        if eval_env is not None:
+            config = record_eval_env(config, eval_env, env)
         options = validate(agent.options_class, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
         config, parent = _with_parent(config)

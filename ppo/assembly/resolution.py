@@ -53,8 +53,10 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
     return _resolve_text(config, envs, ranks) if facts.text else config
 
 
-def record_eval_env(config: Config, eval_env: EnvSource) -> Config:
+def record_eval_env(config: Config, eval_env: EnvSource, env: EnvSource | None) -> Config:
     """Name an evaluation env from Python, so that a resume and `ppo evaluate` score on it too."""
+    if eval_env is env:
+        return config.replace("eval", env=EvalEnvConfig())
     reference, located = reference_to(eval_env, config)
     if is_importable(reference):
         return located.replace("eval", env=EvalEnvConfig(id=reference))

@@ -16,7 +16,7 @@ NPY = "env.tasks.embeddings=x.npy env.tasks.labels=labels.csv eval.episodes=3"
 
 
 @pytest.fixture(autouse=True)
-def files(_own_folder):
+def files(_empty_folder):
     np.save("x.npy", X)
     np.savez("whole.npz", X=np.asfortranarray(X), other=[1])
     np.savez_compressed("packed.npz", X=X.astype(np.float16))
