@@ -22,6 +22,8 @@ _MOST_THREADS = 16
 
 @dataclass(frozen=True)
 class Hardware:
+    """The devices and thread counts of a run, for learning and for acting."""
+
     device: torch.device
     reason: str
     acting_device: torch.device
@@ -31,6 +33,7 @@ class Hardware:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Set torch's thread count and matrix precision for a block."""
         matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
         on_gpu = self.device.type == "cuda"
         _keep_freed_memory()
@@ -56,8 +59,11 @@ def using_threads(count: int) -> Iterator[None]:
 
 
 def _keep_freed_memory() -> None:
-    """glibc hands large blocks back to the system at once, and each minibatch then pays for
-    thousands of page faults to get them again: a third of the time of a large one."""
+    """Tell glibc to keep freed memory for reuse.
+
+    It would hand large blocks back to the system at once, and each minibatch would pay for
+    thousands of page faults to get them again: a third of the time of a large one.
+    """
     if sys.platform == "linux" and hasattr(libc := ctypes.CDLL(None), "mallopt"):
         trim_threshold, mmap_threshold = -1, -3
         libc.mallopt(mmap_threshold, 2**25)  # the most that glibc accepts
@@ -71,7 +77,10 @@ def choose_hardware(
     parallel_envs: bool = False,
     ranks: int = 1,
 ) -> Hardware:
-    """`work` is the network's multiply-adds per sample; `env_device` is a tensor env's."""
+    """Choose the devices and thread counts for a run.
+
+    `work` is the network's multiply-adds per sample, and `env_device` a tensor env's device.
+    """
     run, minibatch_work = config.run, work * config.ppo.minibatch_size
     env_on_gpu = env_device is not None and env_device.type == "cuda"
     if run.device == "auto" and env_device is not None and env_on_gpu:

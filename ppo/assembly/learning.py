@@ -7,6 +7,7 @@ from torch.optim import Optimizer
 from ppo.assembly.parts import Parts
 from ppo.engines.choice import EngineChoice
 from ppo.engines.loop import RowLoop, RowStep
+from ppo.engines.table import FALLBACK
 from ppo.errors import ConfigError
 from ppo.optim.flat_adam import gradient_step_for
 from ppo.optim.learning_rate import LearningRates
@@ -26,8 +27,8 @@ def build_learner(
 ) -> Learner:
     """Put the minibatch `step` on its engine, with the optimizer and its rates.
 
-    `objective` is the part of the step that holds a user's code, which a fast engine must watch;
-    None if there is none. `settings` gives the Python values that the rest of the step reads.
+    `objective` is None if no code of a user's runs during training. Otherwise a fast engine watches
+    the whole step for changes. `settings` gives the Python values that our part of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
     modules.check_optimizer(optimizer)
@@ -35,23 +36,24 @@ def build_learner(
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())
     with config.origin.locating():
-        if choice.name != "eager" and gradient_step.obstacle:
+        if choice.replays and gradient_step.obstacle:
             if choice.required:
                 raise ConfigError(gradient_step.obstacle, "run.engine")
-            choice = EngineChoice("eager", gradient_step.obstacle)
+            choice = EngineChoice(FALLBACK, gradient_step.obstacle)
         learning_rates = LearningRates(config, optimizer)
     engine = RowLoop(
         "minibatch step",
         step,
-        objective,
         choice,
+        can_change=objective is not None,
         mode=parts.policy.network.learning,
         rehearsing=ranks.rehearsing,
-        settings=lambda: (gradient_step.settings(), settings()),
+        settings=lambda: (gradient_step.settings(), settings(), parts.scheduled.zeros()),
         owners=modules.owners,
+        note_writes=parts.scheduled.note_writes,
     )
     engine.follower = acting = parts.collector.actor.engine
-    if choice.name == "eager" and objective is not None:
-        acting.program.probe = acting.program.step  # no other engine is watching the network
+    if objective is not None:
+        acting.program.probe = acting.program.step  # a hook may change the network before it acts
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

@@ -1,1 +1,1 @@
-"""How and where the minibatch step runs. Nothing here knows about PPO."""
+"""The ways of running a step that uses only tensors. Nothing here knows about PPO."""

@@ -1,95 +1,91 @@
-"""Running a tensor-only step: eagerly, compiled, or as a CUDA graph."""
-
-from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any
+"""Running a tensor-only step on one of the engines, and falling back to its Python if need be."""
 
 from ppo.engines.choice import EngineChoice
-from ppo.engines.compiled import compile_with_inductor
-from ppo.engines.graph import capture_cuda_graph
-from ppo.engines.outline import outline
-from ppo.engines.proof import Lowering, build_proven
-from ppo.engines.recording import CaptureError, Recording, Step, rehearsal
+from ppo.engines.program import Program
+from ppo.engines.proof import build_proven
+from ppo.engines.recording import CaptureError
+from ppo.engines.rehearser import Rehearser
+from ppo.engines.table import ENGINES, FALLBACK
 from ppo.errors import PPOError, warn
 
-# How each fast engine turns a recording into a step.
-LOWERINGS: dict[str, Lowering] = {"compiled": compile_with_inductor, "graph": capture_cuda_graph}
+__all__ = ["Engine", "Program"]
 
-
-@dataclass
-class Program:
-    """A step that reads and writes tensors of its own, always the same ones."""
-
-    name: str
-    step: Step
-    # The part of the step whose Python may come to do something else, if there is one.
-    probe: Step | None = None
-    # The Python values that the rest of the step depends on.
-    settings: Callable[[], Any] = tuple
-    # Objects whose attributes the step must leave alone, since a replay runs no Python.
-    owners: Callable[[], Iterable[object]] = tuple
-    # What must be in force whenever the step's Python runs.
-    mode: Callable[[], AbstractContextManager[Any]] = nullcontext
-    # What must be in force while the step is only being tried out.
-    rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext
+MOST_REBUILDS = 3  # each may take as long as the first compilation
 
 
 class Engine:
-    """Call `prepare` whenever Python code has had a chance to change the program, then `step`."""
+    """Runs a program's step as it was chosen to run.
+
+    Call `prepare` whenever Python code has had a chance to change the program, then `step`.
+    """
 
     def __init__(self, program: Program, choice: EngineChoice) -> None:
         self.program = program
         self.name, self.reason = choice.name, choice.reason
+        self.kind = ENGINES[choice.name]
         self.step = program.step
         # An engine that runs some of the same Python, and so must fall back along with this one.
         self.follower: Engine | None = None
         self.fallback: str | None = None  # why the engine that was chosen gave way
+        self.rebuilds = 0
         self._choice = choice
+        self._rehearser = Rehearser(program)
         self._built = False
-        self._probed: Recording | None = None
-        self._outline: list[Any] | None = None
+
+    @property
+    def replays(self) -> bool:
+        """Whether `step` runs a recording in place of the program's Python."""
+        return self.kind.build is not None
 
     def prepare(self) -> None:
         """Build and prove a fast step the first time; later, check that it is still right."""
-        if self.name == "eager":
+        if not self.replays:
             return
         try:
-            with self.program.rehearsing():
-                if not self._built:
-                    self._build()
-                self._verify()
+            self._bring_up_to_date()
         except CaptureError as error:
-            line = f"The {self.name} engine cannot run the {self.program.name}: {error}."
-            if self._choice.required:
-                raise PPOError(f"{line} Or set run.engine=eager.") from error
-            warn(f"{line} Using the eager engine.")
-            self.use_eager(str(error))
+            self._give_up(str(error), error)
+        except PPOError:
+            raise  # the step's own, which the eager engine would raise too
+        except Exception as error:  # from a compiler, a driver or a changed torch
+            cause = str(error).strip().partition("\n")[0]
+            self._give_up(f"{type(error).__name__}: {cause}", error)
 
     def use_eager(self, reason: str) -> None:
-        self.name, self.reason, self.step = "eager", reason, self.program.step
-        self.fallback = reason
-        if self.follower is not None and self.follower.name != "eager":
+        """Run the program's own Python from now on, in the follower too."""
+        self.name, self.kind, self.step = FALLBACK, ENGINES[FALLBACK], self.program.step
+        self.reason = self.fallback = reason
+        if self.follower is not None and self.follower.replays:
             self.follower.use_eager(reason)
 
-    def _build(self) -> None:
-        program, lower = self.program, LOWERINGS[self.name]
-        with program.mode():
-            self.step = build_proven(program.step, program.owners, lower, self._choice.tolerance)
-        self._settings, self._built = program.settings(), True
+    def _give_up(self, cause: str, error: Exception) -> None:
+        line = f"The {self.name} engine cannot run the {self.program.name}: {cause}."
+        if self._choice.required:
+            raise PPOError(f"{line} Or set run.engine={FALLBACK}.") from error
+        warn(f"{line} Using the {FALLBACK} engine.")
+        self.use_eager(cause)
 
-    def _verify(self) -> None:
-        if self.program.settings() != self._settings:
-            raise CaptureError(
-                "a weight's tensor, its being frozen or an optimizer setting has changed"
-            )
-        if (probe := self.program.probe) is None:
+    def _bring_up_to_date(self) -> None:
+        program = self.program
+        if self._built and program.settings() != self._settings:
+            if self.rebuilds >= MOST_REBUILDS:
+                raise CaptureError(
+                    "a weight's tensor, its being frozen or an optimizer setting has changed more "
+                    f"than {MOST_REBUILDS} times"
+                )
+            self.rebuilds += 1
+            self._built = False
+        if self._built and program.probe is None:
             return
-        with self.program.mode():
-            if self._outline is not None and outline(probe) == self._outline:
-                return
-            with rehearsal(self._probed) as recording:
-                recording.record(probe)
-            if self._probed is None:
-                self._probed = recording
-                self._outline = outline(probe) if recording.is_pure else None
+        with program.rehearsing(), program.mode(), self._rehearser.undoing_on_failure():
+            if not self._built:
+                self._build()
+            elif program.probe is not None:
+                self._rehearser.verify(program.probe)
+
+    def _build(self) -> None:
+        assert self.kind.build is not None
+        recorded = self._rehearser.record()
+        step, tolerance = self.program.step, self._choice.tolerance
+        self.step = build_proven(step, recorded, self.kind.build, tolerance)
+        self._settings, self._built = self.program.settings(), True

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-from ppo.engines.recording import Step
+from ppo.engines.kind import EngineKind, Step, Workload
 
+_STEPS_WORTH_A_GRAPH = 200
 _WARM_UP_STEPS = 3  # cuBLAS and cuDNN set themselves up on first use, which a capture cannot hold
 
 
 def capture_cuda_graph(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Step:
-    """One launch for the whole step. Each replay overwrites the outputs of the last."""
+    """Capture a recorded step, so that it takes one launch."""
     device = next(tensor.device for tensor in inputs if tensor.is_cuda)
     if not all(tensor.is_cuda for tensor in inputs):
         raise RuntimeError("the step uses a CPU tensor, whose value a CUDA graph would freeze")
@@ -31,3 +32,27 @@ def capture_cuda_graph(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Ste
         return outputs
 
     return replay
+
+
+def _cannot_capture(workload: Workload) -> str | None:
+    if workload.device.type != "cuda":
+        return f"a CUDA graph needs a GPU, but the device is {workload.device}"
+    if workload.ranks > 1:
+        return "a CUDA graph cannot hold the exchange of gradients between ranks"
+    return None
+
+
+def _not_worth_capturing(workload: Workload) -> str | None:
+    if workload.calls < _STEPS_WORTH_A_GRAPH:
+        return f"{workload.calls:,} steps are too few to repay building a faster one"
+    return None
+
+
+CUDA_GRAPH = EngineKind(
+    capture_cuda_graph,
+    obstacle=_cannot_capture,
+    reuses_outputs=True,
+    auto_on="cuda",
+    drawback=_not_worth_capturing,
+    benefit="one launch replaces hundreds",
+)

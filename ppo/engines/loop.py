@@ -7,17 +7,22 @@ from typing import Any
 import torch
 
 from ppo.engines.choice import EngineChoice
-from ppo.engines.engine import Engine, Program
+from ppo.engines.engine import Engine
+from ppo.engines.program import Program
 from ppo.errors import PPOError
 
 RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
 
 
 class RowLoop(Engine):
-    """`step` and `probe` map a row to named scalars. The other arguments are those of `Program`."""
+    """Runs `step`, which maps a row to named scalars, on one row after another.
+
+    `can_change` says that the step's Python may come to do something else, and so must be
+    watched. The other arguments are those of `Program`.
+    """
 
     def __init__(
-        self, name: str, step: RowStep, probe: RowStep | None, choice: EngineChoice, **others: Any
+        self, name: str, step: RowStep, choice: EngineChoice, *, can_change: bool, **others: Any
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
@@ -30,11 +35,11 @@ class RowLoop(Engine):
             with torch.no_grad():
                 return [torch.stack(list(results.values()))]
 
-        probing = None if probe is None else lambda: list(probe(self._row).values())
-        super().__init__(Program(name, stacked, probing, **others), choice)
+        probe = stacked if can_change else None
+        super().__init__(Program(name, stacked, probe, **others), choice)
 
     def start(self, row: torch.Tensor) -> None:
-        """Call before a series of `run`s, with a real row to prove a fast step on."""
+        """Get ready for a series of `run`s. `row` is a real one, to prove a fast step on."""
         if self._row.shape != row.shape:
             self._row = torch.empty_like(row)
         self._row.copy_(row)
@@ -42,7 +47,7 @@ class RowLoop(Engine):
 
     def run(self, row: torch.Tensor) -> None:
         """Take one step. Nothing is read from the device; `take_results` ends a series of steps."""
-        if not self._results and self.name == "eager":
+        if not self._results and not self.replays:
             self._mode.enter_context(self.program.mode())
         names = self._names
         self._row.copy_(row)
@@ -52,7 +57,7 @@ class RowLoop(Engine):
                 f"One minibatch gave {names}, and the next {self._names}. Return every "
                 "loss term every time, multiplied by 0 where it does not apply."
             )
-        self._results.append(result.clone() if self.name == "graph" else result)
+        self._results.append(result.clone() if self.kind.reuses_outputs else result)
 
     def take_results(self) -> dict[str, torch.Tensor]:
         """End the series of steps, and return each result as a tensor of shape [step]."""

@@ -4,22 +4,29 @@ import functools
 import operator
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple
 
 import torch
 from torch import fx
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
+from ppo.engines.kind import Step
 from ppo.errors import PPOError
+from ppo.system import torch_compat
 from ppo.system.seeding import preserved_torch_randomness
 
-Step = Callable[[], Sequence[torch.Tensor]]
+Storage = torch.UntypedStorage
 
-_TORCH, _ENGINES = os.path.dirname(torch.__file__), os.path.dirname(__file__)
-_HOST_READS = {"numpy", "tolist", "__array__", "__repr__", "__format__"}  # these bypass dispatch
+HOST_READS = {"numpy", "tolist", "__array__", "__repr__", "__format__"}  # these bypass dispatch
+_NOT_THE_STEP = (
+    os.path.dirname(torch.__file__) + os.sep,
+    os.path.dirname(__file__) + os.sep,
+    torch_compat.__file__,
+)
+_SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
+_MOST_BYTES_TO_COMPARE = 2**26  # a larger tensor is a rollout, whose copy might not fit
 
 
 class CaptureError(PPOError):
@@ -36,7 +43,7 @@ class _Result(NamedTuple):
 class _Outside(NamedTuple):
     """A tensor that existed before the step: a weight, a buffer, the data."""
 
-    storage: int
+    storage: Storage
     dtype: torch.dtype
     shape: torch.Size
     stride: tuple[int, ...]
@@ -52,7 +59,7 @@ class _Literal(NamedTuple):
 
 
 def _identity(tensor: torch.Tensor) -> _Outside:
-    storage = tensor.untyped_storage()._cdata
+    storage = tensor.untyped_storage()
     return _Outside(storage, tensor.dtype, tensor.shape, tensor.stride(), tensor.storage_offset())  # type: ignore[arg-type]
 
 
@@ -60,11 +67,8 @@ def _whole_storage(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.new_empty(0).set_(tensor.untyped_storage())
 
 
-@functools.cache
-def _written_arguments(operation: Any) -> list[tuple[int, str]]:
-    every = "batch_norm" in operation.name()  # it updates its statistics without declaring so
-    arguments = enumerate(operation._schema.arguments)
-    return [(i, a.name) for i, a in arguments if every or (a.alias_info and a.alias_info.is_write)]
+def _as_bytes(storage: Storage) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
 
 
 @functools.cache
@@ -76,80 +80,122 @@ def _depends_on_values(operation: Any) -> bool:
 
 def _error_here(problem: str, advice: str) -> CaptureError:
     frames = reversed(traceback.extract_stack())
-    frame = next(each for each in frames if not each.filename.startswith((_TORCH, _ENGINES)))
+    frame = next(frame for frame in frames if not frame.filename.startswith(_NOT_THE_STEP))
     place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
     return CaptureError(f"{frame.name}() {problem} at {place}; {advice}")
 
 
-def _host_read() -> CaptureError:
+def host_read_error() -> CaptureError:
     return _error_here("depends on a tensor's values", "torch.where can replace a branch or a mask")
 
 
-class _NoHostReads(TorchFunctionMode):
+class _RefusingWhatBypassesDispatch(TorchFunctionMode):
+    """Refuses the reads and writes of a tensor that are no operations, and so go unrecorded."""
+
+    paused = False
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in _HOST_READS:
-            raise _host_read()
+        if getattr(func, "__name__", None) in HOST_READS and not self.paused:
+            raise host_read_error()
+        if func == _SET_DATA and _identity(args[0]) != _identity(args[1]):
+            raise _error_here("assigns to a tensor's .data", "use copy_ to change it in place")
         return func(*args, **(kwargs or {}))
 
 
-class Recording(TorchDispatchMode):
-    """The operations of one call of `step`, which really runs. `undo` reverts what it wrote.
+class Recording:
+    """The operations of one call of a step, which really runs. `undo` reverts what it wrote.
 
     With `expected`, the first difference from that recording raises CaptureError.
     """
 
     def __init__(self, expected: "Recording | None" = None) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
         self._expected = expected
         self._calls: list[tuple[Any, Any, Any]] = []
         self._results: dict[_Outside, _Result] = {}
         self._outside: dict[_Outside, torch.Tensor] = {}
-        self._outside_storages: set[int] = set()
-        self._own_storages: set[int] = set()
-        self._alive: list[Any] = []  # so that no storage's address is used twice
-        self.written: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}  # (storage, its old values)
+        self.outside_storages: set[Storage] = set()
+        self._made_storages: set[Storage] = set()
+        self._guard = _RefusingWhatBypassesDispatch()
+        self._written_arguments: dict[Any, list[tuple[int, str]]] = {}
+        if expected is not None:
+            self._written_arguments = expected._written_arguments
+        # Each storage that was written to, as a tensor, and a copy of its old values.
+        self.written: dict[Storage, tuple[torch.Tensor, torch.Tensor]] = {}
+        # The bytes of each storage that was read, which show a write that no operation declared.
+        self._read: dict[Storage, torch.Tensor] = {}
+        self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # (leaf, its .grad)
 
-    def record(self, step: Step) -> Sequence[torch.Tensor]:
+    def record(
+        self, step: Step, within: AbstractContextManager[Any] | None = None
+    ) -> Sequence[torch.Tensor]:
+        """Run the step, inside the context `within` if one is given, and return its outputs."""
         try:
-            with _NoHostReads(), self:
+            intercepting = torch_compat.intercepting_operations(self._run_operation)
+            with self._guard, intercepting, within or nullcontext():
                 outputs = step()
             self._outputs = self._describe(tuple(outputs))
             if self._expected is not None and self._outputs != self._expected._outputs:
                 raise CaptureError("the step's operations have changed")
         finally:
-            self._alive.clear()
+            self._results.clear()  # these two hold the memory of every intermediate result
+            self._made_storages.clear()
+            undeclared = self._undo_undeclared_writes()
+        if undeclared:
+            raise CaptureError(
+                f"it writes to a tensor of shape {undeclared[0]} through NumPy, or by an operation "
+                "that does not declare it; use torch's in-place operations"
+            )
         return outputs
 
-    @property
-    def is_pure(self) -> bool:
-        """Whether the step writes no outside tensor, draws no random number and wraps no data."""
-        return not self.written and not any(
-            torch.Tag.nondeterministic_seeded in operation.tags
-            or (args and isinstance(args[0], _Literal))
-            for operation, args, _ in self._calls
-        )
+    def has_calls_of(self, other: "Recording") -> bool:
+        return self._calls == other._calls
 
     def undo(self) -> None:
+        """Put back the tensors that the step wrote to, and the `.grad` of those that it read."""
+        self.undo_writes()
+        for leaf, gradient in self._gradients:
+            leaf.grad = gradient
+
+    def undo_writes(self) -> None:
         for storage, before in self.written.values():
             storage.copy_(before)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+    def keep_current_values(self) -> None:
+        """Make `undo_writes` return to the values that the tensors have now."""
+        for storage, before in self.written.values():
+            before.copy_(storage)
+
+    def _undo_undeclared_writes(self) -> list[tuple[int, ...]]:
+        """Put back the tensors that were only read but have changed, and return their shapes."""
+        shapes = []
+        for identity in self._outside:
+            before = self._read.pop(identity.storage, None)
+            if before is not None and identity.storage not in self.written:
+                now = _as_bytes(identity.storage)
+                if not now.equal(before):
+                    now.copy_(before)
+                    shapes.append(tuple(identity.shape))
+        return shapes
+
+    def _run_operation(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if func.namespace == "profiler":
             return func(*args, **kwargs)
         if _depends_on_values(func) and (
             func is not torch.ops.aten.index.Tensor
             or any(index is not None and index.dtype == torch.bool for index in args[1])
         ):
-            raise _host_read()
+            raise host_read_error()
         if func is torch.ops.aten.lift_fresh.default:
-            with torch._C.DisableTorchFunction():  # this read is ours
-                literal = _Literal(args[0].tolist(), args[0].dtype, args[0].device)
+            self._guard.paused = True  # this read is ours
+            literal = _Literal(args[0].tolist(), args[0].dtype, args[0].device)
+            self._guard.paused = False
             call: tuple[Any, Any, Any] = (torch.ops.aten.clone.default, (literal,), {})
         else:
             call = (func, self._describe(args), {k: self._describe(v) for k, v in kwargs.items()})
         self._compare(call)
-        for index, name in _written_arguments(func):
+        if func not in self._written_arguments:
+            self._written_arguments[func] = torch_compat.written_arguments(func)
+        for index, name in self._written_arguments[func]:
             self._keep_old_values(args[index] if index < len(args) else kwargs.get(name))
         result = func(*args, **kwargs)
         several = isinstance(result, tuple | list)
@@ -157,9 +203,8 @@ class Recording(TorchDispatchMode):
             if isinstance(tensor, torch.Tensor):
                 identity = _identity(tensor)
                 self._results[identity] = _Result(len(self._calls), item if several else None)
-                if identity.storage not in self._outside_storages:
-                    self._own_storages.add(identity.storage)
-        self._alive.append(result)
+                if identity.storage not in self.outside_storages:
+                    self._made_storages.add(identity.storage)
         self._calls.append(call)
         return result
 
@@ -168,14 +213,24 @@ class Recording(TorchDispatchMode):
             identity = _identity(value)
             if identity in self._results:
                 return self._results[identity]
-            if identity.storage in self._own_storages:
+            if identity.storage in self._made_storages:
                 raise _error_here("uses a tensor that cannot be traced", "use torch operations")
-            self._outside.setdefault(identity, value)
-            self._outside_storages.add(identity.storage)
+            if identity not in self._outside:
+                self._add_outside(identity, value)
             return identity
         if isinstance(value, tuple | list):
-            return [self._describe(each) for each in value]
+            return [self._describe(item) for item in value]
         return value
+
+    def _add_outside(self, identity: _Outside, tensor: torch.Tensor) -> None:
+        storage = identity.storage
+        is_first = self._expected is None and storage not in self.outside_storages
+        if is_first and storage.nbytes() <= _MOST_BYTES_TO_COMPARE:
+            self._read[storage] = _as_bytes(storage).clone()
+        if tensor.requires_grad and tensor.is_leaf:
+            self._gradients.append((tensor, tensor.grad))
+        self._outside[identity] = tensor
+        self.outside_storages.add(storage)
 
     def _compare(self, call: tuple[Any, Any, Any]) -> None:
         if self._expected is not None:
@@ -190,12 +245,12 @@ class Recording(TorchDispatchMode):
         for tensor in argument if isinstance(argument, tuple | list) else [argument]:
             if isinstance(tensor, torch.Tensor):
                 key = _identity(tensor).storage
-                if key not in self._own_storages and key not in self.written:
+                if key not in self._made_storages and key not in self.written:
                     storage = _whole_storage(tensor)
                     self.written[key] = (storage, storage.clone())
 
     def as_graph(self) -> tuple[fx.GraphModule, list[torch.Tensor]]:
-        """The operations as a function, and its arguments: the outside tensors themselves."""
+        """Return the operations as a function, and its arguments: the outside tensors."""
         graph = fx.Graph()
         inputs: list[torch.Tensor] = []
         nodes: dict[Any, fx.Node] = {}
@@ -206,8 +261,8 @@ class Recording(TorchDispatchMode):
                 return graph.placeholder(f"input_{len(inputs)}")
 
         # A compiler takes its arguments not to overlap, so views of one storage enter as one.
-        for key in dict.fromkeys(each.storage for each in self._outside):
-            views = [each for each in self._outside if each.storage == key]
+        for key in dict.fromkeys(view.storage for view in self._outside):
+            views = [view for view in self._outside if view.storage is key]
             tensor = self._outside[views[0]].detach()
             if len(views) == 1:
                 nodes[views[0]] = add_input(tensor)
@@ -227,7 +282,7 @@ class Recording(TorchDispatchMode):
                 nodes[value] = graph.call_function(operator.getitem, (whole, value.item))
             if isinstance(value, _Result | _Outside):
                 return nodes[value]
-            return [resolve(each) for each in value] if isinstance(value, list | tuple) else value
+            return [resolve(item) for item in value] if isinstance(value, list | tuple) else value
 
         for position, (operation, args, kwargs) in enumerate(self._calls):
             keywords = {name: resolve(value) for name, value in kwargs.items()}
@@ -239,10 +294,19 @@ class Recording(TorchDispatchMode):
 
 @contextmanager
 def rehearsal(expected: Recording | None = None) -> Iterator[Recording]:
-    """A recording whose effects on tensors and on torch's random state end with the block."""
+    """Give a recording whose effects on tensors and on torch's random state end with the block."""
     recording = Recording(expected)
     try:
         with preserved_torch_randomness():
             yield recording
     finally:
         recording.undo()
+
+
+def check_recording_works() -> None:
+    """Raise unless this torch lets a Recording see and undo a write, before a real one is made."""
+    tensor = torch.zeros(1)
+    with rehearsal() as recording:
+        recording.record(lambda: [tensor.add_(1)])
+    if tensor.any() or not recording.written:
+        raise CaptureError(f"torch {torch.__version__} does not let its operations be recorded")

@@ -1,1 +1,1 @@
-"""Schedules, the Adam factory and learning-rate schedulers."""
+"""Gradient steps, Adam, and the schedules of learning rates and other values."""

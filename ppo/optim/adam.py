@@ -16,7 +16,7 @@ def get_optimizer(
     value_learning_rate: float | None = None,
     **adam_options: Any,
 ) -> torch.optim.Adam:
-    """Fused Adam, with one rate for the policy and one for the value function.
+    """Return a fused Adam, with one rate for the policy and one for the value function.
 
     The groups are named "policy" and "value"; what both share goes to the first, and is stepped
     once. `adam_options` go to `torch.optim.Adam`.
@@ -26,7 +26,7 @@ def get_optimizer(
     seen: set[torch.Tensor] = set()
     for name, part, rate in ("policy", policy, learning_rate), ("value", value, value_rate):
         given = dict.fromkeys(part.parameters() if isinstance(part, nn.Module) else part)
-        if parameters := [each for each in given if each.requires_grad and each not in seen]:
+        if parameters := [p for p in given if p.requires_grad and p not in seen]:
             seen.update(parameters)
             groups.append({"name": name, "params": parameters, "lr": rate})
     # Against torch's 1e-8, eps 1e-5 damps steps on the tiny gradients of a nearly settled policy.

@@ -2,28 +2,45 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.optim import Adam, AdamW, Optimizer
 
-from ppo.optim.gradient_step import GradientStep
+from ppo.errors import PPOError
+from ppo.optim.adam_kernel import choose_adam_kernel
+from ppo.optim.gradient_step import GradientStep, parameters_in
 from ppo.system.ranks import ONE_PROCESS, Ranks
+from ppo.system.torch_compat import mark_as_stepped
 
 _OPTIONS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
+_STATE = ("exp_avg", "exp_avg_sq", "step")
 
 
 def gradient_step_for(
     optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
 ) -> GradientStep:
-    groups = optimizer.param_groups
-    parameters = [each for group in groups for each in group["params"]]
-    flat = (
-        type(optimizer) in (Adam, AdamW)
-        and not any(group["amsgrad"] or group["maximize"] for group in groups)
-        and {(p.dtype, p.device) for p in parameters} == {(torch.float32, parameters[0].device)}
+    """Return a FlatAdam if it can stand in for this optimizer, and else the general step."""
+    is_plain_adam = type(optimizer) in (Adam, AdamW) and not any(
+        group["amsgrad"] or group["maximize"] for group in optimizer.param_groups
     )
-    return (FlatAdam if flat else GradientStep)(optimizer, max_grad_norm, ranks)
+    if is_plain_adam and _fit_one_vector(parameters_in(optimizer)):
+        return FlatAdam(optimizer, max_grad_norm, ranks)
+    return GradientStep(optimizer, max_grad_norm, ranks)
+
+
+def _fit_one_vector(parameters: list[torch.Tensor]) -> bool:
+    return {(p.dtype, p.device) for p in parameters} == {(torch.float32, parameters[0].device)}
+
+
+class _Segment(NamedTuple):
+    """A stretch of the flat vectors that learns, within one group and with one step count."""
+
+    group: int
+    weights: torch.Tensor
+    mean: torch.Tensor
+    square: torch.Tensor
+    steps: torch.Tensor
 
 
 class FlatAdam(GradientStep):
@@ -39,16 +56,14 @@ class FlatAdam(GradientStep):
         self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
     ) -> None:
         super().__init__(optimizer, max_grad_norm, ranks)
-        first, size = self.parameters[0], sum(each.numel() for each in self.parameters)
-        self._flat = [first.new_zeros(size) for _ in range(3)]  # the weights and both moments
-        self._count, self._one = first.new_zeros(()), first.new_ones(())
-        self._rates = [first.new_zeros(()) for _ in optimizer.param_groups]
-        # The axes of each weight from outermost to innermost, which keeps channels_last as it is.
-        self._orders = [None if p.is_contiguous() else p.dim_order() for p in self.parameters]
-        self._slots = list(zip(*map(self._views, self._flat), strict=True))
-        self._frozen: list[bool] = []
-        optimizer._opt_called = True  # type: ignore[attr-defined]  # or torch's schedulers warn
+        self._kernel = choose_adam_kernel()
+        self._one = self.parameters[0].new_ones(())
+        self._layout: list[list[int]] = []  # the ids of each group's parameters
+        self._arrangements = 0  # how often the segments have changed
+        mark_as_stepped(optimizer)
         self._begin()
+        # At once, since a kernel's rounding may depend on where in memory the weights lie.
+        optimizer.register_load_state_dict_post_hook(self._after_loading)
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
         parts = torch.autograd.grad(loss, self._learning, self._one, materialize_grads=True)
@@ -67,71 +82,102 @@ class FlatAdam(GradientStep):
             limit = self.max_grad_norm
             excess = None if limit is None else norm.div(limit).clamp_(min=1)
             skipped = self.halted.float()
-            self._count += self._one
+            self._counts += self._learns
             pieces = gradient.split_with_sizes(self._segment_sizes)
-            for (index, (weights, mean, square)), piece in zip(self._segments, pieces, strict=True):
-                group = self.optimizer.param_groups[index]
-                kernel = (
-                    torch._fused_adamw_ if group["decoupled_weight_decay"] else torch._fused_adam_
-                )
-                kernel(
-                    [weights],
+            for segment, piece in zip(self._segments, pieces, strict=True):
+                group = self.optimizer.param_groups[segment.group]
+                self._kernel(
+                    [segment.weights],
                     [piece],
-                    [mean],
-                    [square],
+                    [segment.mean],
+                    [segment.square],
                     [],
-                    [self._count],
-                    lr=self._rates[index],
+                    [segment.steps],
+                    decoupled=group["decoupled_weight_decay"],
+                    lr=self._rates[segment.group],
                     beta1=group["betas"][0],
                     beta2=group["betas"][1],
                     weight_decay=group["weight_decay"],
                     eps=group["eps"],
-                    amsgrad=False,
-                    maximize=False,
                     grad_scale=excess,  # which the kernel divides by
                     found_inf=skipped,
                 )
-            self._count -= skipped
+            self._counts.addcmul_(self._learns, skipped, value=-1)
         return norm
 
     def settings(self) -> Any:
         options = [[group[key] for key in _OPTIONS] for group in self.optimizer.param_groups]
-        return super().settings(), options, self._frozen
+        return super().settings(), options, self._arrangements
+
+    def _after_loading(self, optimizer: Optimizer) -> None:
+        self._begin()
 
     @torch.no_grad()
     def _begin(self) -> list[torch.Tensor]:
         """Take up whatever was done to the optimizer or the weights since the last update."""
-        for parameter, (weight, mean, square) in zip(self.parameters, self._slots, strict=True):
+        groups, is_new = self.optimizer.param_groups, not self.optimizer.state
+        if (layout := [list(map(id, group["params"])) for group in groups]) != self._layout:
+            self._allocate()
+            self._layout = layout
+        for parameter, (weight, *slots) in zip(self.parameters, self._slots, strict=True):
             if parameter.untyped_storage() is not weight.untyped_storage():
                 parameter.data = weight.copy_(parameter)
             state = self.optimizer.state[parameter]
-            for name, ours in ("step", self._count), ("exp_avg", mean), ("exp_avg_sq", square):
-                if state.get(name) is not ours:
-                    state[name] = ours.copy_(state[name]) if name in state else ours.zero_()
-        for rate, group in zip(self._rates, self.optimizer.param_groups, strict=True):
+            for name, slot in zip(_STATE, slots, strict=True):
+                if state.get(name) is not slot:
+                    state[name] = slot.copy_(state[name]) if name in state else slot.zero_()
+        for rate, group in zip(self._rates, groups, strict=True):
             rate.fill_(group["lr"])
-        if (frozen := [not each.requires_grad for each in self.parameters]) != self._frozen:
-            self._frozen = frozen
-            self._find_segments()
-        return [*self._flat, self._count]
+        self._find_segments([0] * len(self.parameters) if is_new else self._counts.tolist())
+        return [*self._flat, self._counts]
 
-    def _find_segments(self) -> None:
-        """The stretches of the flat vectors that belong to one group and are not frozen."""
-        self._learning = [each for each in self.parameters if each.requires_grad]
-        orders = zip(self._orders, self._frozen, strict=True)
-        self._learning_orders = [order for order, frozen in orders if not frozen]
-        self._segments: list[tuple[int, list[torch.Tensor]]] = []
-        start = 0
-        for index, group in enumerate(self.optimizer.param_groups):
-            for learns, run in itertools.groupby(group["params"], lambda p: p.requires_grad):
-                end = start + sum(each.numel() for each in run)
-                if learns:
-                    self._segments.append((index, [flat[start:end] for flat in self._flat]))
-                start = end
-        self._segment_sizes = [len(weights) for _, (weights, *_) in self._segments]
+    def _allocate(self) -> None:
+        """Make flat vectors with room for the parameters that the optimizer holds now."""
+        parameters = parameters_in(self.optimizer)
+        if not _fit_one_vector(parameters):
+            raise PPOError(
+                "A weight that joined the optimizer during training is not float32, or is on "
+                "another device. Give it to the optimizer from the start, in build_optimizer."
+            )
+        self.parameters = parameters
+        first, size = parameters[0], sum(parameter.numel() for parameter in parameters)
+        self._flat = [first.new_zeros(size) for _ in range(3)]  # the weights and both moments
+        self._counts = first.new_zeros(len(parameters))  # the steps that each has taken
+        self._rates = [first.new_zeros(()) for _ in self.optimizer.param_groups]
+        # The axes of each weight from outermost to innermost, which keeps channels_last as it is.
+        self._orders = [None if p.is_contiguous() else p.dim_order() for p in parameters]
+        self._slots = list(zip(*map(self._views, self._flat), self._counts, strict=True))
+        self._spans: list[tuple[int, int, int]] | None = None
+
+    def _find_segments(self, counts: list[float]) -> None:
+        """Divide the weights that learn into the fewest segments, each one call of the kernel."""
+        groups = [index for index, members in enumerate(self._layout) for _ in members]
+        learns = [parameter.requires_grad for parameter in self.parameters]
+        spans, first = [], 0  # (group, first parameter, the one after the last)
+        for (group, learning, _), run in itertools.groupby(
+            zip(groups, learns, counts, strict=True)
+        ):
+            end = first + len(list(run))
+            if learning:
+                spans.append((group, first, end))
+            first = end
+        if spans == self._spans:
+            return
+        self._spans = spans
+        self._arrangements += 1
+        self._learns = self._counts.new_tensor(learns)
+        self._learning = list(itertools.compress(self.parameters, learns))
+        self._learning_orders = list(itertools.compress(self._orders, learns))
+        offsets = [0, *itertools.accumulate(parameter.numel() for parameter in self.parameters)]
+        self._segments = []
+        for group, first, end in spans:
+            weights, mean, square = (flat[offsets[first] : offsets[end]] for flat in self._flat)
+            self._segments.append(_Segment(group, weights, mean, square, self._counts[first]))
+        self._segment_sizes = [len(segment.weights) for segment in self._segments]
 
     def _views(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:
-        parts = flat.split([each.numel() for each in self.parameters])
+        """Yield each parameter's part of a flat vector, with its shape and memory layout."""
+        parts = flat.split([parameter.numel() for parameter in self.parameters])
         for part, parameter, order in zip(parts, self.parameters, self._orders, strict=True):
             axes = order or range(parameter.ndim)
             laid_out = part.view([parameter.shape[axis] for axis in axes])

@@ -11,14 +11,18 @@ from torch.optim import Optimizer
 from ppo.system.ranks import ONE_PROCESS, Ranks
 
 
+def parameters_in(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
 class GradientStep:
-    """Backward pass, gradient clipping and the step of any optimizer.
+    """Runs the backward pass, clips the gradient, and takes the step of any optimizer.
 
     Once a step is vetoed, or its loss or gradient is not finite, `halted` is set, and that step
     and all later ones change nothing. So the host need not look after every minibatch.
     """
 
-    # Why this descent cannot be recorded and replayed; None if it can.
+    # Why this step cannot be recorded and replayed; None if it can.
     obstacle: str | None = "of the optimizers, only plain Adam and AdamW can be captured"
 
     def __init__(
@@ -27,7 +31,7 @@ class GradientStep:
         self.ranks = ranks
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
-        self.parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        self.parameters = parameters_in(optimizer)
         self.halted = torch.zeros((), dtype=torch.bool, device=self.parameters[0].device)
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
@@ -36,10 +40,10 @@ class GradientStep:
         loss.backward()
         if self.ranks.size > 1:
             loss = self.ranks.mean(loss.detach())
-            for each in (each for each in self.parameters if each.requires_grad):
-                each.grad = self.ranks.mean(
-                    torch.zeros_like(each) if each.grad is None else each.grad.contiguous()
-                )
+            for parameter in self.parameters:
+                if parameter.requires_grad:
+                    local = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                    parameter.grad = self.ranks.mean(local.contiguous())
         norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
         self._halt_if(veto, loss, norm)
         if not self.halted:
@@ -47,12 +51,15 @@ class GradientStep:
         return norm
 
     def settings(self) -> Any:
-        """The Python values that a recording of `step` would freeze."""
+        """Return the Python values that a recording of `step` would freeze."""
         return self.max_grad_norm
 
     @contextmanager
     def transaction(self, buffers: Iterable[torch.Tensor]) -> Iterator[None]:
-        """Clear `halted`. If the block raises, restore weights, buffers and optimizer state."""
+        """Begin an update. If the block raises, restore weights, buffers and optimizer state.
+
+        It clears `halted`, and takes up the parameters that have joined the optimizer.
+        """
         self.halted.zero_()
         tensors = [*self._begin(), *buffers]
         had_state = set(self.optimizer.state)
@@ -68,8 +75,9 @@ class GradientStep:
 
     def _begin(self) -> list[torch.Tensor]:
         """Get ready for an update, and return the tensors that it changes."""
-        states = self.optimizer.state.values()
-        return self.parameters + [t for own in states for t in own.values() if torch.is_tensor(t)]
+        self.parameters = parameters_in(self.optimizer)
+        entries = [entry for state in self.optimizer.state.values() for entry in state.values()]
+        return self.parameters + [entry for entry in entries if torch.is_tensor(entry)]
 
     def _halt_if(self, veto: torch.Tensor, loss: torch.Tensor, norm: torch.Tensor) -> None:
         total = loss.detach() + norm

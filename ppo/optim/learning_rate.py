@@ -33,8 +33,8 @@ class CustomLRScheduler(LRScheduler):
     ) -> None:
         self.schedulers = [
             # The trainer reports rate changes itself, since torch's schedulers cannot.
-            Scheduler(as_mapping(each).model_copy(update={"verbose": False}), iterations)
-            for each in schedules_by_group(optimizer, schedule, value_schedule)
+            Scheduler(as_mapping(group_schedule).model_copy(update={"verbose": False}), iterations)
+            for group_schedule in schedules_by_group(optimizer, schedule, value_schedule)
         ]
         super().__init__(optimizer)
 
@@ -72,16 +72,16 @@ def get_lr_scheduler(
     exponential one, and otherwise a `CustomLRScheduler`.
     """
     schedules = schedules_by_group(optimizer, schedule, value_schedule)
-    for group, each in zip(optimizer.param_groups, schedules, strict=True):
-        rate = as_mapping(each).initial_value * group.get("lr_scale", 1.0)
+    for group, group_schedule in zip(optimizer.param_groups, schedules, strict=True):
+        rate = as_mapping(group_schedule).initial_value * group.get("lr_scale", 1.0)
         group.pop("initial_lr", None)
         if isinstance(group["lr"], torch.Tensor):
             group["lr"].fill_(rate)
         else:
             group["lr"] = rate
-    if not any(isinstance(each, ScheduleConfig) for each in schedules):
+    if not any(isinstance(parsed, ScheduleConfig) for parsed in schedules):
         return None
-    mappings = [as_mapping(each) for each in schedules]
+    mappings = [as_mapping(parsed) for parsed in schedules]
     plain = all(m.min_value is m.decay_steps is m.decay_rate is None for m in mappings)
     if plain and len({(m.decay_type, m.decay_factor) for m in mappings}) == 1:
         factor = Scheduler(
@@ -99,8 +99,8 @@ def seek(scheduler: LRScheduler, iteration: int) -> None:
     """Put a scheduler of `get_lr_scheduler`, and its rates, where `iteration` steps lead."""
     scheduler.last_epoch = iteration
     if isinstance(scheduler, CustomLRScheduler):
-        for each in scheduler.schedulers:
-            each.seek(iteration)
+        for group_scheduler in scheduler.schedulers:
+            group_scheduler.seek(iteration)
     if isinstance(scheduler, ExponentialLR):  # whose get_lr goes from the rate before
         rates = [rate * scheduler.gamma**iteration for rate in scheduler.base_lrs]
     else:
@@ -113,14 +113,14 @@ def seek(scheduler: LRScheduler, iteration: int) -> None:
 def schedules_by_group(
     optimizer: Optimizer, schedule: ScheduleLike, value_schedule: ScheduleLike | None
 ) -> list[float | ScheduleConfig]:
-    """The schedule that each of the optimizer's groups follows."""
+    """Return the schedule that each of the optimizer's groups follows."""
     policy = parse_schedule(schedule)
     value = policy if value_schedule is None else parse_schedule(value_schedule)
     return [value if group.get("name") == "value" else policy for group in optimizer.param_groups]
 
 
 class LearningRates:
-    """The rates of a run's optimizer, whichever kind of scheduler moves them."""
+    """Steps, reports and restores the rates of a run's optimizer, with any kind of scheduler."""
 
     def __init__(self, config: Config, optimizer: Optimizer) -> None:
         schedule, value_schedule = config.ppo.learning_rate, config.ppo.value_learning_rate
@@ -128,16 +128,16 @@ class LearningRates:
         self._optimizer, self._config = optimizer, config
         self._reported: dict[str, int] = {}  # the first group that follows each schedule
         self._verbose: set[str] = set()
-        for index, each in enumerate(schedules):
+        for index, mapping in enumerate(schedules):
             group = optimizer.param_groups[index]
             name = "value_learning_rate" if group.get("name") == "value" else "learning_rate"
             self._reported.setdefault(name, index)
-            if each.verbose:
+            if mapping.verbose:
                 self._verbose.add(name)
             # A subclass that gave a group its own rate keeps it; the schedule gives the shape.
-            rate = float(group["lr"])
-            if each.initial_value and not math.isclose(rate, each.initial_value, rel_tol=1e-6):
-                group.setdefault("lr_scale", rate / each.initial_value)
+            rate, initial = float(group["lr"]), mapping.initial_value
+            if initial and not math.isclose(rate, initial, rel_tol=1e-6):
+                group.setdefault("lr_scale", rate / initial)
         if value_schedule is not None and "value_learning_rate" not in self._reported:
             message = 'has no effect: the optimizer has no parameter group with "name": "value"'
             raise ConfigError(message, "ppo.value_learning_rate")
@@ -149,6 +149,7 @@ class LearningRates:
         return {name: float(groups[index]["lr"]) for name, index in self._reported.items()}
 
     def step(self, kl: float) -> None:
+        """Advance the rates by one iteration, whose update had this KL."""
         if self.scheduler is None:
             return
         if isinstance(self.scheduler, CustomLRScheduler):
@@ -173,8 +174,8 @@ class LearningRates:
         try:
             merged = [
                 {k: v for k, v in saved.items() if k not in kept}
-                | {k: v for k, v in own.items() if k in kept}
-                for saved, own in zip(optimizer["param_groups"], groups, strict=True)
+                | {k: v for k, v in current.items() if k in kept}
+                for saved, current in zip(optimizer["param_groups"], groups, strict=True)
             ]
             self._optimizer.load_state_dict(optimizer | {"param_groups": merged})
         except ValueError as error:

@@ -1,5 +1,6 @@
 """All the schedules of a run, stepped together."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -13,7 +14,7 @@ _BUILT_IN = ("learning_rate", "value_learning_rate", "clip", "entropy_coef", "st
 
 
 class ScheduledValues(dict[str, torch.Tensor]):
-    """Each scheduled value by name, in a device tensor that is only ever changed in place."""
+    """Holds each scheduled value by name, in a device tensor that it only changes in place."""
 
     def __init__(self, config: Config, options: Options, device: torch.device) -> None:
         schedules = {"clip": config.ppo.clip, "entropy_coef": config.ppo.entropy_coef}
@@ -26,37 +27,65 @@ class ScheduledValues(dict[str, torch.Tensor]):
                 schedules[name] = getattr(options, name)
         schedulers = (get_scheduler(s, config.iterations, name=n) for n, s in schedules.items())
         self.iteration = 0
-        self.schedulers = {each.name: each for each in schedulers if not each.is_trainable}
+        self.schedulers = {s.name: s for s in schedulers if not s.is_trainable}
         for name, scheduler in self.schedulers.items():
             self[name] = torch.tensor(scheduler.value, device=device)
-        self._zeros = {name: self[name] for name, s in self.schedulers.items() if s.value == 0}
+        # A NumPy view shows every write at once, and reading it is no tensor operation.
+        self._zeros = {
+            name: (tensor, tensor.data_ptr(), tensor.numpy())
+            for name, tensor in self.items()
+            if tensor.is_cpu and self.schedulers[name].value == 0
+        }
 
     def step(self) -> None:
+        """Advance every schedule by one iteration."""
         self.iteration += 1
         for name, scheduler in self.schedulers.items():
             if scheduler.value != scheduler.step():
                 self[name].fill_(scheduler.value)
 
     def is_zero(self, name: str) -> bool:
-        """Whether a value began as 0 and nobody has written to it, without reading the device."""
-        return self[name] is self._zeros.get(name) and self[name]._version == 0
+        """Return whether a value has always been 0, so that its loss term can be left out.
+
+        On a GPU the answer is always no, since finding out would mean waiting for the device.
+        """
+        if name not in self._zeros:
+            return False
+        tensor, address, view = self._zeros[name]
+        is_same = self[name] is tensor and tensor.data_ptr() == address
+        if is_same and not tensor.requires_grad and view.item() == 0:
+            return True
+        del self._zeros[name]  # for good, so that a fast step is rebuilt only once
+        return False
+
+    def zeros(self) -> list[str]:
+        """Return the names for which `is_zero` holds, which a recorded step takes for granted."""
+        return [name for name in list(self._zeros) if self.is_zero(name)]
+
+    def note_writes(self, storages: Iterable[torch.UntypedStorage]) -> None:
+        """Stop taking for 0 the values that a recorded step writes to, whatever it wrote so far."""
+        written = {storage.data_ptr() for storage in storages}
+        self._zeros = {
+            name: (tensor, address, view)
+            for name, (tensor, address, view) in self._zeros.items()
+            if address not in written
+        }
 
     def metrics(self) -> dict[str, float]:
-        return {f"schedule/{name}": each.value for name, each in self.schedulers.items()}
+        return {f"schedule/{name}": scheduler.value for name, scheduler in self.schedulers.items()}
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            name: each.state_dict() | {"in_use": self[name].item()}
-            for name, each in self.schedulers.items()
+            name: scheduler.state_dict() | {"in_use": self[name].item()}
+            for name, scheduler in self.schedulers.items()
         }
 
     def load_state_dict(self, state: dict[str, Any], iteration: int) -> None:
-        """The schedules may have changed since. If not, what a hook wrote over a value is kept."""
+        """Go to an iteration. What a hook wrote over a value is kept, unless its schedule is new."""
         self.iteration = iteration
         for name, scheduler in self.schedulers.items():
             scheduler.seek(iteration)
             saved, value = state.get(name, {}), scheduler.value
             if saved.get("value") == value:
                 value = saved.get("in_use", value)
-            if self[name] != value:  # see is_zero
-                self[name].fill_(value)
+            self[name].detach().fill_(value)

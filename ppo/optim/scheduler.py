@@ -44,7 +44,7 @@ class Scheduler:
         return is_trainable(self.schedule)
 
     def value_at(self, iteration: int) -> float:
-        """The value after `iteration` steps. Trainable and adaptive values have no formula."""
+        """Return the value after `iteration` steps; a trainable or adaptive one as it is now."""
         schedule, steps = self.schedule, self._decay_steps
         start, end, rate = schedule.initial_value, schedule.min_value or 0.0, schedule.rate
         if schedule.decay_type == "linear":
@@ -94,6 +94,7 @@ class Scheduler:
 
 
 def log_change(name: str, iteration: int, old: float, new: float) -> None:
+    """Print the line of a `verbose` schedule, if its value has changed."""
     if new != old:
         print(f"{name}: {old:.6g} -> {new:.6g} after iteration {iteration}")
 
@@ -101,5 +102,5 @@ def log_change(name: str, iteration: int, old: float, new: float) -> None:
 def get_scheduler(
     schedule: ScheduleLike, iterations: int | None = None, *, name: str = "value"
 ) -> Scheduler:
-    """The Scheduler for a number or a mapping. One named "std" never decays to 0."""
+    """Return the Scheduler for a number or a mapping. One named "std" never decays to 0."""
     return Scheduler(schedule, iterations, name=name, floor=0.01 if name == "std" else 0.0)

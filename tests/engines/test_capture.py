@@ -5,6 +5,7 @@ compiles it. Here it is replayed as it is, so anything that either would freeze 
 """
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,9 +14,8 @@ from torch import nn
 
 from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
 from ppo.assembly import parts as assembly
-from ppo.engines import choice
 from ppo.engines.choice import choose_engine
-from ppo.engines.engine import LOWERINGS
+from ppo.engines.table import ENGINES
 from tests.crashes import resumes_exactly
 from tests.harness import (
     EVERYTHING,
@@ -41,8 +41,7 @@ def replays(monkeypatch):
         built.append(graph)
         return torch.no_grad()(lambda: graph(*inputs))
 
-    monkeypatch.setitem(LOWERINGS, "compiled", replay)
-    monkeypatch.setattr(choice, "_missing_compiler", lambda: None)
+    monkeypatch.setitem(ENGINES, "compiled", replace(ENGINES["compiled"], build=replay, obstacle=lambda _: None))
     monkeypatch.setitem(choose_engine.__kwdefaults__, "worth_compiling", 1)
     return built
 
@@ -262,7 +261,7 @@ def broken(graph, inputs):
     [(wrong, "differs from the eager"), (broken, "OSError: no space for the cache.")],
 )
 def test_an_engine_that_disagrees_or_cannot_be_built_is_dropped(lowering, cause, monkeypatch):
-    monkeypatch.setitem(LOWERINGS, "compiled", lowering)
+    monkeypatch.setitem(ENGINES, "compiled", replace(ENGINES["compiled"], build=lowering, obstacle=lambda _: None))
     with pytest.warns(PPOWarning, match=cause):
         same_run(engine=AUTO)
 

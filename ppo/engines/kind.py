@@ -1,0 +1,51 @@
+"""What an engine must provide to have a row in the table of engines."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import fx
+
+Step = Callable[[], Sequence[torch.Tensor]]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Where a step runs, how often, and how large it is."""
+
+    device: torch.device
+    calls: int
+    work: int  # the multiply-adds of one call
+    ranks: int
+    worth_compiling: int  # the number of calls from which a compilation pays
+
+
+class Builder(Protocol):
+    def __call__(self, graph: fx.GraphModule, inputs: list[torch.Tensor], /) -> Step:
+        """Return a function that does `graph(*inputs)`, with all its writes, and without gradients.
+
+        It may run the graph, since its writes are undone. Any exception means "cannot be built".
+        """
+
+
+def no_objection(workload: Workload) -> str | None:
+    return None
+
+
+@dataclass(frozen=True)
+class EngineKind:
+    """One way of running a step."""
+
+    # Turns a recording into a fast step. None runs the step's own Python.
+    build: Builder | None
+    # Why it cannot run this workload at all; None if it can.
+    obstacle: Callable[[Workload], str | None] = no_objection
+    # Whether a call overwrites the outputs of the last, so that they must be copied to be kept.
+    reuses_outputs: bool = False
+    # The type of device on which `auto` considers it, if any.
+    auto_on: str | None = None
+    # Why `auto` should pass it over although it could run; None if it should not.
+    drawback: Callable[[Workload], str | None] = no_objection
+    # The reason that `auto` gives for choosing it. `{calls}` is filled in.
+    benefit: str = ""

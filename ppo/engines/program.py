@@ -1,0 +1,32 @@
+"""A step, with all that an engine must know in order to run it without its Python."""
+
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ppo.engines.kind import Step
+
+
+@dataclass
+class Program:
+    """A step that reads and writes tensors of its own, always the same ones."""
+
+    name: str
+    step: Step
+    # The step again, if its Python may come to do something else. It is then tried out in every
+    # `prepare`, and must still make the calls that were recorded.
+    probe: Step | None = None
+    # The Python values that the framework's part of the step depends on. If they change, the fast
+    # step is built again.
+    settings: Callable[[], Any] = tuple
+    # Objects whose attributes the step must leave alone, since a replay runs no Python.
+    owners: Callable[[], Iterable[object]] = tuple
+    # What must be in force whenever the step's Python runs.
+    mode: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # What must be in force while the step is only being tried out.
+    rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext
+    # Is told which memory the step writes to, before the step is recorded for good.
+    note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None

@@ -1,0 +1,115 @@
+"""Trying a step out, to learn whether a recording can stand in for it, now and later."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import torch
+
+from ppo.engines.effects import Effects, FunctionCache
+from ppo.engines.kind import Step
+from ppo.engines.outline import Outline, can_outline, take_outline
+from ppo.engines.program import Program
+from ppo.engines.recording import CaptureError, Recording, check_recording_works, rehearsal
+from ppo.system.seeding import preserved_torch_randomness
+
+
+class _Trial(NamedTuple):
+    recording: Recording
+    results: list[torch.Tensor]  # the outputs, all that was written, and a next random number
+    effect: CaptureError | None  # what the step's Python has changed
+
+
+class Rehearser:
+    """Records a program's step, and later checks that the recording is still right.
+
+    A step may change Python state in one call, as filling a cache does, if the next call then
+    changes none and has the same results. All other effects end in CaptureError.
+    """
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._functions: FunctionCache = {}
+        self._effects: list[Effects] = []
+        self._recorded = Recording()
+        self._outline: Outline | None = None
+        self._outlines = False  # whether an outline is worth trying
+
+    @contextmanager
+    def undoing_on_failure(self) -> Iterator[None]:
+        """Put the Python state back if the block raises, so that an eager run can start afresh."""
+        try:
+            yield
+        except BaseException:
+            self._undo_effects()
+            raise
+        finally:
+            self._effects.clear()
+
+    def record(self) -> Recording:
+        """Return the recording of the step as it runs once its caches are filled."""
+        check_recording_works()
+        first = self._try(self._program.step)
+        self._program.note_writes(first.recording.written)
+        second = self._try(self._program.step)
+        if second.effect is not None:
+            raise second.effect
+        is_repeat = first.effect is None and first.recording.has_calls_of(second.recording)
+        if not is_repeat and not _same_results(first, second):
+            raise first.effect or CaptureError("its second call does not do what its first did")
+        self._recorded, self._outline = second.recording, None
+        self._outlines = self._program.probe is not None and can_outline()
+        return self._recorded
+
+    def verify(self, probe: Step) -> None:
+        """Raise CaptureError unless the step still does what was recorded, and nothing else."""
+        if self._outline is not None and self._take_outline(probe, self._outline) is not None:
+            return
+        for _ in range(2):  # the first call may fill a cache
+            if (effect := self._try(probe, self._recorded).effect) is None:
+                break
+        else:
+            raise effect
+        if self._outlines:
+            self._outline = self._take_outline(probe, None)
+            self._outlines = self._outline is not None
+
+    def _try(self, step: Step, expected: Recording | None = None) -> _Trial:
+        """Record one call, and undo what it does to tensors, but not to Python state."""
+        effects = Effects(self._functions, self._program.owners())
+        self._effects.append(effects)
+        with rehearsal(expected) as recording:
+            outputs = recording.record(step, within=effects.watching())
+            results = []
+            if expected is None:
+                tensors = [*outputs, *(now for now, _ in recording.written.values())]
+                results = [tensor.detach().clone() for tensor in tensors]
+                results += [torch.rand((), device=tensor.device) for tensor in tensors[:1]]
+        return _Trial(recording, results, effects.error())
+
+    def _take_outline(self, probe: Step, expected: Outline | None) -> Outline | None:
+        """Outline one call and undo all that it does. Returns None if a closer look is needed."""
+        effects = Effects(self._functions, thorough=False)
+        self._recorded.keep_current_values()
+        try:
+            with preserved_torch_randomness(), effects.watching():
+                outline = take_outline(probe, self._recorded, expected)
+        except CaptureError:
+            outline = None
+        finally:
+            self._recorded.undo_writes()
+        if effects.error() is None:
+            return outline
+        effects.undo()
+        return None
+
+    def _undo_effects(self) -> None:
+        for effects in reversed(self._effects):
+            effects.undo()
+
+
+def _same_results(first: _Trial, second: _Trial) -> bool:
+    return list(first.recording.written) == list(second.recording.written) and all(
+        ours.shape == theirs.shape and ours.isclose(theirs, rtol=1e-6, equal_nan=True).all()
+        for ours, theirs in zip(first.results, second.results, strict=True)
+    )

@@ -1,0 +1,139 @@
+"""Every use of torch's private API, so that a new torch can break only this file.
+
+Nothing private is touched on import. If a name has gone, a function here raises,
+and its caller takes a slower path. tests/system/test_torch_compat.py breaks each name in turn.
+"""
+
+import functools
+import operator
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+import torch
+from torch import fx
+from torch.optim import Optimizer
+
+_INDUCTOR_OPTIONS = {
+    "fallback_random": True,  # the same random numbers as the eager step
+    "cpp.use_decompose_tanh": True,  # through exp: three times as fast, to within 1e-7
+    "size_asserts": False,  # the arguments never change
+    "compile_threads": 1,  # a pool of compiler processes takes longer to start than it saves
+}
+
+
+def fused_adam(*tensors: list[torch.Tensor], decoupled: bool, **options: Any) -> None:
+    """Take an Adam step in one kernel, or an AdamW step if `decoupled`.
+
+    The public `torch.optim.adam.adam` ends in the same kernel, but its Python takes longer than
+    the kernel does for a small network.
+    """
+    kernel: Any = torch._fused_adamw_ if decoupled else torch._fused_adam_
+    kernel(*tensors, amsgrad=False, maximize=False, **options)
+
+
+def replace_fused_adam(graph: fx.GraphModule, replacement: Callable[..., None]) -> None:
+    """Make a graph call `replacement`, with the arguments of `fused_adam`, in its place."""
+    decoupled = {"aten::_fused_adam_.tensor_lr": False, "aten::_fused_adamw_.tensor_lr": True}
+    for node in graph.graph.nodes:
+        if hasattr(node.target, "name") and node.target.name() in decoupled:
+            node.update_kwarg("decoupled", decoupled[node.target.name()])
+            node.target = replacement
+    graph.recompile()
+
+
+def mark_as_stepped(optimizer: Optimizer) -> None:
+    """Keep torch's schedulers from warning that `optimizer.step` has not been called."""
+    optimizer._opt_called = True  # type: ignore[attr-defined]
+
+
+def intercepting_operations(handler: Callable[[Any, Any, Any], Any]) -> AbstractContextManager[Any]:
+    """Send a block's tensor operations, backward ones too, to `handler(operation, args, kwargs)`."""
+    from torch.utils._python_dispatch import TorchDispatchMode
+
+    mode: AbstractContextManager[Any] = _interceptor_class(TorchDispatchMode)(handler)
+    return mode
+
+
+@functools.cache
+def _interceptor_class(base: Any) -> Any:
+    class Interceptor(base):  # type: ignore[misc]
+        def __init__(self, handler: Callable[[Any, Any, Any], Any]) -> None:
+            super().__init__()
+            self.handler = handler
+
+        def __torch_dispatch__(
+            self, func: Any, types: Any, args: Any = (), kwargs: Any = None
+        ) -> Any:
+            return self.handler(func, args, kwargs or {})
+
+    return Interceptor
+
+
+def written_arguments(operation: Any) -> list[tuple[int, str]]:
+    """Return the position and name of each argument that an operation may write to."""
+    undeclared = ("running_mean", "running_var") if "batch_norm" in operation.name() else ()
+    return [
+        (position, argument.name)
+        for position, argument in enumerate(operation._schema.arguments)
+        if argument.name in undeclared or (argument.alias_info and argument.alias_info.is_write)
+    ]
+
+
+def has_gradient_hooks(tensor: torch.Tensor) -> bool:
+    """Return whether a hook of `Tensor.register_hook` is in force on a tensor."""
+    return bool(tensor._backward_hooks)
+
+
+def compile_with_inductor(
+    graph: fx.GraphModule, inputs: list[torch.Tensor]
+) -> Callable[[], Sequence[torch.Tensor]]:
+    """Compile a graph for these very tensors. torch caches the kernels on disk between runs."""
+    # Imported here, since they take seconds and a short run never needs them.
+    from torch._functorch import config as functorch_config
+    from torch._inductor import compile_fx, lowering
+
+    # The wrapper calls the kernels from C++, not from Python.
+    options = _INDUCTOR_OPTIONS | {"cpp_wrapper": inputs[0].is_cpu}
+    # Spelled out, an embedding's gradient is summed by threads in no fixed order.
+    kept_whole = torch.ops.aten.embedding_dense_backward.default
+    spelled_out = dict(compile_fx.select_decomp_table())  # type: ignore[attr-defined]
+    spelled_out.pop(kept_whole, None)
+    if kept_whole not in lowering.lowerings:  # Inductor would do it itself, unless $CI is set
+        lowering.make_fallback(kept_whole, override_decomp=True)
+    compile_inner = compile_fx.compile_fx_inner
+    kernels: list[Any] = []
+
+    def compile_kernels(*args: Any, **kwargs: Any) -> Any:
+        kernels.append(compile_inner(*args, **kwargs))
+        return kernels[-1]
+
+    # The outer cache would bypass `compile_kernels`; the kernels have a cache of their own.
+    with (
+        torch.no_grad(),
+        warnings.catch_warnings(action="ignore"),  # about torch's own internals
+        functorch_config.patch(enable_autograd_cache=False),
+    ):
+        wrapped: Any = compile_fx.compile_fx(
+            graph, [*inputs], compile_kernels, options, spelled_out
+        )
+        if len(kernels) == 1 and _wrappers_do_nothing(wrapped, kernels[0], inputs):
+            bare = kernels[0].current_callable
+            return lambda: bare([*inputs])
+    return lambda: wrapped(*inputs)
+
+
+def _wrappers_do_nothing(wrapped: Any, kernel: Any, inputs: list[torch.Tensor]) -> bool:
+    """Return whether torch's Python layers, which double a small step's time, can be left out."""
+    bare, seen = kernel.current_callable, []
+
+    def spy(arguments: list[torch.Tensor]) -> Any:
+        seen.extend(arguments)
+        seen.extend(results := bare(arguments))
+        return results
+
+    kernel.current_callable = spy
+    expected = [*inputs, *wrapped(*inputs)]
+    kernel.current_callable = bare
+    return len(seen) == len(expected) and all(map(operator.is_, seen, expected))
