@@ -55,5 +55,6 @@ def build_learner(
     engine.follower = acting = parts.collector.actor.engine
     if objective is not None:
         acting.program.probe = acting.program.step  # a hook may change the network before it acts
+        acting.program.trusts_owners = choice.replays  # then `engine` notices any other change
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

@@ -1,12 +1,13 @@
 """A quick way to see that a step's Python still does the same thing.
 
 An outline lists the torch functions that the step calls, with their Python arguments and outside
-tensors. It costs a fraction of a Recording, since it sees fewer calls and skips the backward pass.
-That pass follows from the forward one, unless it holds hooks or custom functions; a step with
-those has no outline.
+tensors. Checking a step against it costs a fraction of a Recording, since nothing is computed:
+each call is answered with its old result. The backward pass follows from the forward one, unless
+it holds hooks or custom functions; a step with those has no outline.
 """
 
 import sys
+from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
@@ -21,16 +22,31 @@ from ppo.engines.snapshot import is_users
 from ppo.errors import warn
 from ppo.system.torch_compat import has_gradient_hooks
 
-Outline = list[Any]
-
 _SIMPLE, _SEQUENCES = {int, float, bool, str, type(None), torch.dtype}, (tuple, list)
-# Through these, code can act in a backward pass.
+# What these return can only matter through the arguments of later calls.
+_METADATA = {
+    *(getattr(torch.Tensor, name).__get__ for name in ("shape", "ndim", "dtype", "device")),
+    *(getattr(torch.Tensor, name) for name in ("size", "dim", "numel", "__len__", "data_ptr")),
+    torch.Tensor.requires_grad.__get__,  # type: ignore[attr-defined]
+}
+# Through these, code can act in a backward pass, or depend on one.
 _OPAQUE = {
     torch.Tensor.register_hook,
     torch.Tensor.backward,
     torch.autograd.backward,
+    torch.Tensor.grad.__get__,  # type: ignore[union-attr]
     torch.Tensor.grad_fn.__get__,  # type: ignore[union-attr]
 }
+
+
+@dataclass
+class Outline:
+    """The torch calls of one run of a step, and what each returned."""
+
+    storages: set[torch.UntypedStorage]  # of the tensors that existed before the step
+    calls: list[Any] = field(default_factory=list)
+    results: list[Any] = field(default_factory=list)
+    weights: list[torch.Tensor] = field(default_factory=list)  # that gradients flow to
 
 
 class _Stop(BaseException):
@@ -46,7 +62,7 @@ def can_outline() -> bool:
     try:
         tensor = torch.zeros((), requires_grad=True)
         before = has_gradient_hooks(tensor)
-        tensor.register_hook(torch.neg)  # type: ignore[no-untyped-call]
+        tensor.register_hook(torch.neg)
         if has_gradient_hooks(tensor) and not before:
             return True
     except Exception:  # a private attribute may fail in any way
@@ -55,52 +71,70 @@ def can_outline() -> bool:
     return False
 
 
-def take_outline(
-    step: Step, recording: Recording, expected: Outline | None = None
-) -> Outline | None:
-    """Run a recorded step, and return its outline; None if it has none, or not the expected one.
+def take_outline(step: Step, recording: Recording) -> Outline | None:
+    """Run a recorded step and return its outline, if it has one. The caller undoes its writes."""
+    outline = Outline(recording.outside_storages)
+    return outline if _run(step, _Taker(outline)) else None
 
-    It stops before the first unexpected call, so it writes only to tensors that the recording
-    writes to. The caller must put those back.
-    """
-    outliner = _Outliner(recording, expected)
+
+def follows_outline(step: Step, outline: Outline) -> bool:
+    """Return whether a step still makes the calls of its outline. No tensor changes."""
+    return not any(map(has_gradient_hooks, outline.weights)) and _run(step, _Checker(outline))
+
+
+def _run(step: Step, outliner: "_Outliner") -> bool:
     try:
-        with torch.autograd.graph.disable_saved_tensors_hooks("they are opaque"), outliner:
-            outliner.calls.append(outliner.describe(step()))
+        with (
+            torch.set_grad_enabled(torch.is_grad_enabled()),  # a stopped step cannot set it back
+            torch.autograd.graph.disable_saved_tensors_hooks("they are opaque"),
+            outliner,
+        ):
+            outputs = step()
+        outliner.answer((None, outliner.describe(outputs)), tuple, (), {})  # the end of the step
     except _Finished:
-        pass
+        return True
     except (_Stop, Exception):  # a Recording will meet the same error, and explain it
-        return None
-    return outliner.calls if expected is None or outliner.calls == expected else None
+        return False
+    return True
 
 
 class _Outliner(TorchFunctionMode):
-    def __init__(self, recording: Recording, expected: Outline | None) -> None:
+    """Describes each torch call, and leaves it to `answer`."""
+
+    def __init__(self, outline: Outline) -> None:
         super().__init__()
-        self.calls: Outline = []
-        self._storages = recording.outside_storages
-        self._expected = None if expected is None else iter(expected)
-        self._made: dict[int, Any] = {}  # the description of each result, by its id
-        self._alive: list[torch.Tensor] = []  # so that no id is used twice
+        self.outline = outline
+        self._made: dict[int, tuple[int, int]] = {}  # by a result's id: its call, and its position
+        self._count = 0
+        self._devices = {storage.device.type for storage in outline.storages}
+
+    def answer(self, call: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        """Return the result of a described call, or raise _Stop."""
+        raise NotImplementedError
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        made = self._made
-        # The usual cases are written out, since this runs for every call.
-        arguments = [a if type(a) in _SIMPLE else made.get(id(a)) or self.describe(a) for a in args]
-        call = (func, arguments, self.describe([*kwargs.items()]) if kwargs else None)
-        if func in _OPAQUE or (self._expected is not None and call != next(self._expected, None)):
-            raise _Stop
-        self.calls.append(call)
-        if func is torch.autograd.grad:
-            result = self._gradients(*args, **kwargs)
-        else:
-            result = func(*args, **kwargs) if kwargs else func(*args)
-        for tensor in result if isinstance(result, _SEQUENCES) else (result,):
-            if isinstance(tensor, torch.Tensor):
-                # The last two show autocast and the gradient mode.
-                made[id(tensor)] = (len(self._alive), tensor.dtype, tensor.requires_grad)
-                self._alive.append(tensor)
-        return result
+        if func in _METADATA:
+            return func(*args, **(kwargs or {}))
+        trace, made = sys.gettrace(), self._made
+        sys.settrace(None)  # no user's code runs in here, and tracing would double the time
+        try:
+            call = [func, torch.is_grad_enabled()]
+            for device in self._devices:
+                if torch.is_autocast_enabled(device):
+                    call.append(torch.get_autocast_dtype(device))
+            for argument in args:
+                call.append(made.get(id(argument)) or self.describe(argument))
+            if kwargs:
+                call.append(self.describe([*kwargs.items()]))
+            result = self.answer(call, func, args, kwargs or {})
+            self._count += 1
+            for position, tensor in enumerate(_tensors_in(result)):
+                made[id(tensor)] = (self._count, position)  # the outline keeps it alive
+            if func is torch.autograd.grad and not _users_code_is_waiting():
+                raise _Finished
+            return result
+        finally:
+            sys.settrace(trace)
 
     def describe(self, value: Any) -> Any:
         """Return a value in a form that is equal in two calls which do the same."""
@@ -109,46 +143,71 @@ class _Outliner(TorchFunctionMode):
         if isinstance(value, torch.Tensor):
             if id(value) in self._made:
                 return self._made[id(value)]
-            if value.untyped_storage() not in self._storages:  # such as a wrapped NumPy array
+            if (
+                value.untyped_storage() not in self.outline.storages
+            ):  # such as a wrapped NumPy array
                 raise _Stop
-            return value.data_ptr(), value.shape, value.stride(), value.dtype, value.requires_grad
+            layout = value.data_ptr(), value.shape, value.stride(), value.dtype
+            return layout, value.requires_grad, value.is_leaf
         if isinstance(value, _SEQUENCES):
             return [self.describe(item) for item in value]
         if isinstance(value, slice):
             return slice, self.describe((value.start, value.stop, value.step))
         return value.tolist() if isinstance(value, np.ndarray) else value
 
-    def _gradients(self, outputs: Any, inputs: Any, **options: Any) -> Any:
-        """Stand in for `torch.autograd.grad`, without a backward pass where possible."""
-        if _backward_runs_python(outputs):
+
+class _Taker(_Outliner):
+    def answer(self, call: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        if func in _OPAQUE:
             raise _Stop
-        if not _users_code_is_waiting():
-            raise _Finished
-        if options.get("create_graph"):
-            return torch.autograd.grad(outputs, inputs, **options)
-        return tuple(torch.zeros_like(tensor) for tensor in inputs)
+        if func is torch.autograd.grad:
+            self.outline.weights += _weights_below(args[0])
+        result = func(*args, **kwargs)
+        self.outline.calls.append(call)
+        self.outline.results.append(result)
+        return result
 
 
-def _backward_runs_python(outputs: tuple[torch.Tensor, ...]) -> bool:
+class _Checker(_Outliner):
+    def answer(self, call: Any, func: Any, args: Any, kwargs: Any) -> Any:
+        if call != self.outline.calls[self._count]:
+            raise _Stop
+        result = self.outline.results[self._count]
+        if _tensors_in(result) or (result is None and any(map(_tensors_in, args))):
+            return result  # with None, it was a write such as `__setitem__`
+        return func(*args, **kwargs)  # it sets a mode, or asks about a tensor's layout
+
+
+def _tensors_in(result: Any) -> list[torch.Tensor]:
+    if isinstance(result, torch.Tensor):
+        return [result]
+    if isinstance(result, _SEQUENCES):
+        return [item for item in result if isinstance(item, torch.Tensor)]
+    return []
+
+
+def _weights_below(outputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+    """Return the leaves of a backward pass, or raise _Stop if that pass would run Python."""
     waiting: list[Any] = [output.grad_fn for output in outputs]
     seen: set[Any] = {None}
+    weights = []
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)
             if isinstance(node, BackwardCFunction):
-                return True
-            if earlier := node.next_functions:
-                for parent, _ in earlier:
-                    waiting.append(parent)
-            elif has_gradient_hooks(node.variable):
-                return True
-    return False
+                raise _Stop
+            waiting.extend(earlier for earlier, _ in node.next_functions)
+            if not node.next_functions:
+                weights.append(node.variable)
+    if any(map(has_gradient_hooks, weights)):
+        raise _Stop
+    return weights
 
 
 def _users_code_is_waiting() -> bool:
     """Return whether a function of the user's has called this part of the step, and will go on."""
     frame: FrameType | None = sys._getframe()
-    while frame is not None and frame.f_code is not take_outline.__code__:
+    while frame is not None and frame.f_code is not _run.__code__:
         if is_users(frame.f_globals.get("__name__")):
             return True
         frame = frame.f_back

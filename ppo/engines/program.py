@@ -30,3 +30,5 @@ class Program:
     rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext
     # Is told which memory the step writes to, before the step is recorded for good.
     note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None
+    # Whether the probe may be skipped while it calls no user's code and the owners are unchanged.
+    trusts_owners: bool = False

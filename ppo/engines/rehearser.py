@@ -1,6 +1,7 @@
 """Trying a step out, to learn whether a recording can stand in for it, now and later."""
 
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -8,7 +9,7 @@ import torch
 
 from ppo.engines.effects import Effects, FunctionCache
 from ppo.engines.kind import Step
-from ppo.engines.outline import Outline, can_outline, take_outline
+from ppo.engines.outline import Outline, can_outline, follows_outline, take_outline
 from ppo.engines.program import Program
 from ppo.engines.recording import CaptureError, Recording, check_recording_works, rehearsal
 from ppo.system.seeding import preserved_torch_randomness
@@ -34,6 +35,7 @@ class Rehearser:
         self._recorded = Recording()
         self._outline: Outline | None = None
         self._outlines = False  # whether an outline is worth trying
+        self._owned: list[object] | None = None  # the owners' attributes, if they alone matter
 
     @contextmanager
     def undoing_on_failure(self) -> Iterator[None]:
@@ -41,7 +43,8 @@ class Rehearser:
         try:
             yield
         except BaseException:
-            self._undo_effects()
+            for effects in reversed(self._effects):
+                effects.undo()
             raise
         finally:
             self._effects.clear()
@@ -58,21 +61,32 @@ class Rehearser:
         if not is_repeat and not _same_results(first, second):
             raise first.effect or CaptureError("its second call does not do what its first did")
         self._recorded, self._outline = second.recording, None
+        self._note_owners()
         self._outlines = self._program.probe is not None and can_outline()
         return self._recorded
 
     def verify(self, probe: Step) -> None:
         """Raise CaptureError unless the step still does what was recorded, and nothing else."""
-        if self._outline is not None and self._take_outline(probe, self._outline) is not None:
+        if self._owned is not None:
+            owned = _attribute_values(self._program.owners())
+            if len(owned) == len(self._owned) and all(map(operator.is_, owned, self._owned)):
+                return
+        if self._outline is not None and self._follows(probe, self._outline):
             return
-        for _ in range(2):  # the first call may fill a cache
-            if (effect := self._try(probe, self._recorded).effect) is None:
-                break
-        else:
-            raise effect
-        if self._outlines:
-            self._outline = self._take_outline(probe, None)
+        if self._try(probe, self._recorded).effect is not None:  # it may only have filled a cache
+            effect = self._try(probe, self._recorded).effect
+            if effect is not None:
+                raise effect
+        self._note_owners()
+        self._outline = None
+        if self._outlines and self._owned is None:
+            self._outline = self._take_outline(probe)
             self._outlines = self._outline is not None
+
+    def _note_owners(self) -> None:
+        self._owned = None
+        if self._program.trusts_owners and not self._effects[-1].saw_users_code:
+            self._owned = _attribute_values(self._program.owners())
 
     def _try(self, step: Step, expected: Recording | None = None) -> _Trial:
         """Record one call, and undo what it does to tensors, but not to Python state."""
@@ -87,25 +101,32 @@ class Rehearser:
                 results += [torch.rand((), device=tensor.device) for tensor in tensors[:1]]
         return _Trial(recording, results, effects.error())
 
-    def _take_outline(self, probe: Step, expected: Outline | None) -> Outline | None:
-        """Outline one call and undo all that it does. Returns None if a closer look is needed."""
-        effects = Effects(self._functions, thorough=False)
+    def _take_outline(self, probe: Step) -> Outline | None:
         self._recorded.keep_current_values()
         try:
-            with preserved_torch_randomness(), effects.watching():
-                outline = take_outline(probe, self._recorded, expected)
-        except CaptureError:
-            outline = None
+            with preserved_torch_randomness():
+                return take_outline(probe, self._recorded)
         finally:
             self._recorded.undo_writes()
-        if effects.error() is None:
-            return outline
-        effects.undo()
-        return None
 
-    def _undo_effects(self) -> None:
-        for effects in reversed(self._effects):
-            effects.undo()
+    def _follows(self, probe: Step, outline: Outline) -> bool:
+        """Return whether the step follows its outline without effects. Any it has are undone."""
+        effects = Effects(self._functions, thorough=False)
+        try:
+            with effects.watching():
+                follows = follows_outline(probe, outline)
+        except CaptureError:
+            follows = False
+        if effects.error() is None:
+            return follows
+        effects.undo()
+        return False
+
+
+def _attribute_values(owners: Iterable[object]) -> list[object]:
+    """Return the owners' attributes and the items of their dicts, such as a module's hooks."""
+    values = [value for owner in owners for value in vars(owner).values()]
+    return values + [item for v in values if isinstance(v, dict) and v for item in v.values()]
 
 
 def _same_results(first: _Trial, second: _Trial) -> bool:

@@ -31,7 +31,8 @@ _MISSING = object()
 @functools.cache
 def is_users(module: str | None) -> bool:
     """Return whether a module is the user's, or a library that we know nothing of."""
-    return str(module).partition(".")[0] not in _TRUSTED
+    package = str(module).partition(".")[0]
+    return package not in _TRUSTED and not package.startswith("namedtuple_")  # generated code
 
 
 class Place(NamedTuple):

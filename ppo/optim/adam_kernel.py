@@ -51,7 +51,7 @@ def _trial_step(kernel: AdamKernel, decoupled: bool, skipped: float) -> torch.Te
     """Return a weight and its two moments after one step on made-up numbers."""
     numbers = torch.tensor([1, 3, 0.5, 0.25, 2, 0.1, 4, skipped], dtype=torch.float32, device="cpu")
     weight, gradient, mean, square, count, rate, scale, found_inf = map(torch.clone, numbers)
-    tensors = [weight], [gradient], [mean], [square], [], [count]
+    tensors: list[list[torch.Tensor]] = [[weight], [gradient], [mean], [square], [], [count]]
     options = {"lr": rate, "beta1": 0.8, "beta2": 0.9, "weight_decay": 0.3, "eps": 0.01}
     kernel(*tensors, decoupled=decoupled, grad_scale=scale, found_inf=found_inf, **options)
     return torch.stack([weight, mean, square])

@@ -42,7 +42,9 @@ class GradientStep:
             loss = self.ranks.mean(loss.detach())
             for parameter in self.parameters:
                 if parameter.requires_grad:
-                    local = torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                    local = (
+                        torch.zeros_like(parameter) if parameter.grad is None else parameter.grad
+                    )
                     parameter.grad = self.ranks.mean(local.contiguous())
         norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
         self._halt_if(veto, loss, norm)

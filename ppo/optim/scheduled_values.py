@@ -81,7 +81,7 @@ class ScheduledValues(dict[str, torch.Tensor]):
         }
 
     def load_state_dict(self, state: dict[str, Any], iteration: int) -> None:
-        """Go to an iteration. What a hook wrote over a value is kept, unless its schedule is new."""
+        """Go to an iteration. A value that a hook wrote is kept, unless its schedule is new."""
         self.iteration = iteration
         for name, scheduler in self.schedulers.items():
             scheduler.seek(iteration)

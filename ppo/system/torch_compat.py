@@ -49,7 +49,7 @@ def mark_as_stepped(optimizer: Optimizer) -> None:
 
 
 def intercepting_operations(handler: Callable[[Any, Any, Any], Any]) -> AbstractContextManager[Any]:
-    """Send a block's tensor operations, backward ones too, to `handler(operation, args, kwargs)`."""
+    """Send a block's operations, backward ones too, to `handler(operation, args, kwargs)`."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
     mode: AbstractContextManager[Any] = _interceptor_class(TorchDispatchMode)(handler)

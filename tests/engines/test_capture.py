@@ -5,7 +5,6 @@ compiles it. Here it is replayed as it is, so anything that either would freeze 
 """
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,46 +13,22 @@ from torch import nn
 
 from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
 from ppo.assembly import parts as assembly
-from ppo.engines.choice import choose_engine
-from ppo.engines.table import ENGINES
 from tests.crashes import resumes_exactly
 from tests.harness import (
     EVERYTHING,
     ROOT,
-    column,
     make_agent,
     read_json,
     same_weights,
     trained,
     weights,
 )
-
-FAST = "run.engine=compiled"
-AUTO = "run.engine=auto"
+from tests.replaying import AUTO, FAST, build_with, replay_recordings, same_run
 
 
 @pytest.fixture(autouse=True)
 def replays(monkeypatch):
-    """Stands in for the compiler, makes `auto` choose it, and lists what was built."""
-    built = []
-
-    def replay(graph, inputs):
-        built.append(graph)
-        return torch.no_grad()(lambda: graph(*inputs))
-
-    monkeypatch.setitem(ENGINES, "compiled", replace(ENGINES["compiled"], build=replay, obstacle=lambda _: None))
-    monkeypatch.setitem(choose_engine.__kwdefaults__, "worth_compiling", 1)
-    return built
-
-
-def same_run(*overrides, engine=FAST, **arguments):
-    """Train on a fast engine and on the eager one; they must end alike, bit for bit."""
-    fast = trained(*overrides, engine, **arguments)
-    eager = trained(*overrides, "run.engine=eager", **arguments)
-    assert same_weights(fast.policy.state_dict(), eager.policy.state_dict())
-    for name in "loss_total", "update_epochs", "update_clip_fraction":
-        assert column(fast.run_dir, name) == column(eager.run_dir, name)
-    return fast
+    return replay_recordings(monkeypatch)
 
 
 @pytest.mark.parametrize(
@@ -147,8 +122,6 @@ def changing(read, change):
         (lambda a: torch.tensor(a.number), lambda a: setattr(a, "number", 2.0)),
         (lambda a: torch.from_numpy(a.array), lambda a: a.array.fill(2)),
         (lambda a: a.tensor.exp() if a.iteration >= 2 else a.tensor, lambda a: None),
-        (lambda a: 1, lambda a: a.optimizer.param_groups[0].update(betas=(0.5, 0.9))),
-        (lambda a: 1, lambda a: a.network.policy_body.requires_grad_(False)),
     ],
 )
 def test_a_changed_python_value_takes_effect_and_the_user_is_told(read, change):
@@ -192,25 +165,76 @@ def test_a_changed_value_in_the_network_is_caught_before_it_acts():
         trained(FAST, cls=Agent)
 
 
+@pytest.mark.parametrize("optimizer", [torch.optim.SGD, torch.optim.Adam])
 @pytest.mark.parametrize(
     "change",
     [
         lambda body: setattr(body[-1], "negative_slope", 0.5),
-        lambda body: setattr(body[1].bias, "data", body[1].bias + 1),
+        lambda body: body.register_forward_hook(lambda module, inputs, output: 2 * output),
     ],
 )
-def test_a_compiled_acting_step_beside_an_eager_update_is_watched_too(change, monkeypatch):
+def test_a_stock_network_that_a_hook_changes_is_caught_before_it_acts(
+    change, optimizer, monkeypatch
+):
     monkeypatch.setattr(assembly, "ACTIONS_WORTH_COMPILING", 1)
 
     class Agent(PPO):
         def build_optimizer(self, groups):
-            return torch.optim.SGD(groups)
+            return optimizer(groups)  # with SGD the update is eager
 
         def on_iteration_end(self, metrics):
-            change(self.network.policy_body)
+            if self.iteration == 2:
+                change(self.network.policy_body)
 
-    with pytest.warns(PPOWarning, match="cannot run the acting step.*changed"):
+    with pytest.warns(PPOWarning, match="changed") as caught:
         same_run("network.activation=leaky_relu", cls=Agent, engine=AUTO)
+    assert "cannot run the acting step" in str(caught[0].message)
+
+
+def move_a_weight(agent):
+    bias = agent.network.policy_body[1].bias
+    bias.data = bias + 1
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda a: a.optimizer.param_groups[0].update(betas=(0.5, 0.9)),
+        lambda a: a.network.policy_body.requires_grad_(False),
+        move_a_weight,
+    ],
+)
+def test_new_settings_frozen_weights_and_new_storage_are_built_anew(change, replays):
+    agent = same_run(cls=changing(lambda a: 1, change))
+    assert agent.engine.name == agent.collector.actor.engine.name == "compiled"
+    assert len(replays) > 2
+
+
+class Thawing(PPO):
+    def on_train_start(self):
+        self.network.policy_body.requires_grad_(False)
+        self.before = weights(self.network.policy_body)
+
+    def on_iteration_end(self, metrics):
+        if self.iteration == 1:
+            self.network.policy_body.requires_grad_(True)
+
+
+def test_thawed_weights_learn_on_a_fast_engine_and_resume_exactly():
+    agent = same_run(cls=Thawing)
+    body = agent.network.policy_body
+    assert not any(now.equal(agent.before[name]) for name, now in body.state_dict().items())
+    assert agent.optimizer.state[body[1].weight]["step"] == 3 * 2
+    resumes_exactly(FAST, cls=Thawing)
+
+
+def test_an_engine_gives_up_on_weights_that_are_frozen_and_thawed_all_the_time():
+    class Agent(PPO):
+        def on_iteration_end(self, metrics):
+            self.network.policy_body.requires_grad_(self.iteration % 2 == 0)
+
+    with pytest.warns(PPOWarning, match="being frozen.*changed more than 3 times"):
+        same_run("ppo.total_steps=192", cls=Agent, engine=AUTO)
 
 
 def remember(agent, value):
@@ -226,7 +250,7 @@ def remember(agent, value):
         (lambda a, v: v[v > -99].mean(), "depends on a tensor's values"),
         (lambda a, v: v.mean() * float(v.detach().numpy().max()), "depends on a tensor's values"),
         (lambda a, v: v.mean() * a.scheduled["clip"].tolist(), "depends on a tensor's values"),
-        (remember, "it sets Agent.latest"),
+        (remember, "remember() changes Agent.latest at test_capture.py"),
     ],
 )
 def test_a_step_that_needs_its_python_falls_back_with_the_cause(term, cause):
@@ -261,7 +285,7 @@ def broken(graph, inputs):
     [(wrong, "differs from the eager"), (broken, "OSError: no space for the cache.")],
 )
 def test_an_engine_that_disagrees_or_cannot_be_built_is_dropped(lowering, cause, monkeypatch):
-    monkeypatch.setitem(ENGINES, "compiled", replace(ENGINES["compiled"], build=lowering, obstacle=lambda _: None))
+    build_with(monkeypatch, lowering)
     with pytest.warns(PPOWarning, match=cause):
         same_run(engine=AUTO)
 

@@ -81,7 +81,13 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
 @pytest.mark.parametrize("options", EVERYTHING)
 def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
     agent = trained(CUDA, options, "run.engine=graph")
-    assert play(load_policy(agent.run_dir, device="cuda"), Errand(), 2) in (0, 0.5, 1)
+    eager = trained(CUDA, options, "run.engine=eager")
+    assert agent.engine.name == "graph"
+    torch.testing.assert_close(
+        agent.network.state_dict(), eager.network.state_dict(), atol=1e-3, rtol=0
+    )
+    on_gpu, on_cpu = (load_policy(agent.run_dir, device=device) for device in ("cuda", "cpu"))
+    assert play(on_gpu, Errand(), 20) == pytest.approx(play(on_cpu, Errand(), 20))
 
 
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
@@ -101,7 +107,7 @@ def test_a_simulator_on_the_gpu_learns():
 
 def test_added_modules_move_to_the_gpu():
     agent = trained(CUDA, f"python_path=[{ROOT / 'examples'}] agent=intrinsic_reward:CuriousPPO")
-    assert all(each.is_cuda for each in agent.predictor.parameters())
+    assert all(weight.is_cuda for weight in agent.predictor.parameters())
 
 
 def test_a_state_on_the_gpu_can_be_drawn():

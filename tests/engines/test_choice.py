@@ -1,0 +1,68 @@
+from typing import get_args
+
+import pytest
+import torch
+
+from ppo import ConfigError
+from ppo.config.keys import RunConfig
+from ppo.engines.choice import choose_engine
+from ppo.engines.kind import EngineKind
+from ppo.engines.loop import RowLoop
+from ppo.engines.table import ENGINES
+from tests.harness import make_agent
+
+
+def test_the_config_offers_exactly_the_engines_of_the_table():
+    assert set(get_args(RunConfig.model_fields["engine"].annotation)) == {"auto", *ENGINES}
+
+
+def test_a_new_row_is_chosen_built_and_has_its_reused_outputs_copied(monkeypatch):
+    def build(graph, inputs):
+        (output,) = graph(*inputs)
+        return lambda: [output.copy_(graph(*inputs)[0])]
+
+    kind = EngineKind(build, reuses_outputs=True, auto_on="cpu", benefit="{calls} calls")
+    monkeypatch.setitem(ENGINES, "new", kind)
+    choice = choose_engine("auto", torch.device("cpu"), "float32", calls=3, work=1)
+    loop = RowLoop("sum", lambda row: {"sum": row.sum()}, choice, can_change=False)
+    rows = torch.arange(6.0).view(3, 2)
+    loop.start(rows[0])
+    for row in rows:
+        loop.run(row)
+    assert (loop.name, loop.reason) == ("new", "3 calls")
+    assert loop.take_results()["sum"].tolist() == [1, 5, 9]
+
+
+def test_a_graph_cannot_span_ranks():
+    arguments = {"calls": 1000, "work": 1, "ranks": 2}
+    assert choose_engine("auto", torch.device("cuda"), "float32", **arguments).name == "eager"
+    with pytest.raises(ConfigError, match="between ranks"):
+        choose_engine("graph", torch.device("cuda"), "float32", **arguments)
+
+
+@pytest.mark.parametrize(
+    ("device", "calls", "work", "name", "why"),
+    [
+        ("cpu", 1_000, 10**6, "eager", "too few"),
+        ("cpu", 100_000, 10**6, "compiled", "repay compiling"),
+        ("cpu", 100_000, 10**9, "eager", "arithmetic"),
+        ("cuda", 10, 10**6, "eager", "too few"),
+        ("cuda", 1_000, 10**9, "graph", "one launch"),
+    ],
+)
+def test_auto_picks_by_device_model_and_run_length(device, calls, work, name, why, monkeypatch):
+    monkeypatch.setenv("CXX", "sh")
+    choice = choose_engine("auto", torch.device(device), "float32", calls=calls, work=work)
+    assert choice.name == name
+    assert why in choice.reason
+
+
+def test_engines_that_this_machine_cannot_offer(monkeypatch):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    agent = make_agent("ppo.total_steps=1e7")
+    agent.prepare()
+    assert agent.engine.reason == "there is no C++ compiler (no-such-compiler)"
+    with pytest.raises(ConfigError, match=r"run\.engine: there is no C\+\+ compiler"):
+        make_agent("run.engine=compiled")
+    with pytest.raises(ConfigError, match=r"run\.engine: a CUDA graph needs a GPU"):
+        make_agent("run.engine=graph")
