@@ -1,6 +1,7 @@
 """Recording the tensor operations of one call, so that they can run without its Python."""
 
 import functools
+import itertools
 import operator
 import os
 import traceback
@@ -83,6 +84,14 @@ def _error_here(problem: str, advice: str) -> CaptureError:
     frame = next(frame for frame in frames if not frame.filename.startswith(_NOT_THE_STEP))
     place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
     return CaptureError(f"{frame.name}() {problem} at {place}; {advice}")
+
+
+def _in_backward_pass() -> bool:
+    """Return whether autograd itself, and no line of the step, has called the current operation."""
+    files = [frame.filename for frame in reversed(traceback.extract_stack())]
+    return torch.autograd.__file__ in itertools.takewhile(
+        lambda file: file.startswith(_NOT_THE_STEP), files
+    )
 
 
 def host_read_error() -> CaptureError:
@@ -236,6 +245,11 @@ class Recording:
         if self._expected is not None:
             position = len(self._calls)
             if self._expected._calls[position : position + 1] != [call]:
+                if _in_backward_pass():
+                    raise CaptureError(
+                        "its backward pass has changed, through a hook, a detach, the gradient "
+                        "mode or requires_grad; multiply by a Schedule instead"
+                    )
                 raise _error_here(
                     "uses a Python value, a branch or a tensor that has changed",
                     "use a Schedule, or a tensor that is changed in place",

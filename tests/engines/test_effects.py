@@ -152,6 +152,11 @@ def test_a_change_of_gradients_or_of_the_whole_step_takes_effect(cls):
     falls_back(lambda: cls, "has changed")
 
 
+def test_a_change_with_no_line_of_its_own_is_blamed_on_the_backward_pass():
+    with pytest.raises(PPOError, match="its backward pass has changed"):
+        trained(FAST, cls=BACKWARD_CHANGES["later weight hook"])
+
+
 CALLS = 0
 
 
