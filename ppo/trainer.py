@@ -374,7 +374,7 @@ class PPO:
             optimizer,
             self.__modules,
             step=self.minibatch_step,
-            objective=self.objective if self.__modules.can_change else None,
+            can_change=self.__modules.can_change,
             settings=lambda: self.config.ppo.target_kl,
         )
         self.__attributes.note_start()

@@ -22,13 +22,13 @@ def build_learner(
     modules: AgentModules,
     *,
     step: RowStep,
-    objective: RowStep | None,
+    can_change: bool,
     settings: Callable[[], object],
 ) -> Learner:
     """Put the minibatch `step` on its engine, with the optimizer and its rates.
 
-    `objective` is None if no code of a user's runs during training. Otherwise a fast engine watches
-    the whole step for changes. `settings` gives the Python values that our part of the step reads.
+    `can_change` says that a user's code runs during training, so that a fast engine must watch the
+    step for changes. `settings` gives the Python values that our part of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
     gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks)
@@ -44,7 +44,7 @@ def build_learner(
         "minibatch step",
         step,
         choice,
-        can_change=objective is not None,
+        can_change=can_change,
         mode=parts.policy.network.learning,
         rehearsing=ranks.rehearsing,
         settings=lambda: (gradient_step.settings(), settings(), parts.scheduled.zeros()),
@@ -52,7 +52,7 @@ def build_learner(
         note_writes=parts.scheduled.note_writes,
     )
     engine.follower = acting = parts.collector.actor.engine
-    if objective is not None:
+    if can_change:
         acting.program.probe = acting.program.step  # a hook may change the network before it acts
         acting.program.trusts_owners = choice.replays  # then `engine` notices any other change
     review = UpdateReview(config.run.precision, parts.progress, ranks)

@@ -37,6 +37,7 @@ def _from_format_2(data: Checkpoint) -> None:
         "rollbacks": 0,
         "arithmetic": {},
         "fallbacks": [],
+        "rebuilds": [],
         "collector": None,
         "random": None,
         "attributes": {"saved": {}, "unsaved": [], "unchanged": []},

@@ -226,18 +226,23 @@ class SavedEnvs(SavedPart):
 
 @dataclass
 class SavedFallbacks(SavedPart):
-    """Which engines have given way to the eager one, so that `auto` does not try them again."""
+    """Which engines have given way to the eager one, and how near the others are to doing so."""
 
     engines: list[Engine]
     per_rank = True
 
     def save(self, mid_iteration: bool) -> Entries:
-        return {"fallbacks": [engine.fallback for engine in self.engines]}
+        return {
+            "fallbacks": [engine.fallback for engine in self.engines],
+            "rebuilds": [engine.rebuilds for engine in self.engines],
+        }
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
         for engine, cause in zip(self.engines, state["fallbacks"], strict=False):
             if cause is not None and resumption.config.run.engine == "auto":
                 engine.use_eager(cause)
+        for engine, count in zip(self.engines, state["rebuilds"], strict=False):
+            engine.rebuilds = count
         return []
 
 
