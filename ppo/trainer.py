@@ -44,7 +44,7 @@ class PPO:
     `config` is a path, a shipped config's name, a dict or a Config. `env` stands in for `env.id`:
     a function that builds one env, or a VectorEnv. `eval_env` does the same for evaluation alone.
 
-    Private names here begin with two underscores, so that no name in a subclass can clash.
+    Private names here begin with two underscores, which keeps them apart from a subclass's.
     """
 
     network_class: ClassVar[type[ActorCritic]] = ActorCritic
@@ -294,6 +294,7 @@ class PPO:
             kind = agent_class(cls, config) if cls is PPO else cls
             agent = kind(config, **constructor.restore_arguments(kind, saved.arguments, arguments))
             agent.__saved_run = saved
+            agent.__modules.keeps_old_optimizer = saved.keeps_old_optimizer
             try:
                 saved.restore_policy(agent.__parts)
             except BaseException:
@@ -350,7 +351,9 @@ class PPO:
         """Take `class Agent(PPO, unsaved=[...])`: the attributes to leave out of checkpoints."""
         super().__init_subclass__(**others)
         declare_unsaved(cls, unsaved)
-        constructor.call_after_constructor(cls, lambda agent: agent.__attributes.note_constructed())
+        constructor.call_after_constructor(
+            cls, PPO, lambda agent: agent.__attributes.note_constructed()
+        )
 
     def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
         # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
@@ -368,7 +371,7 @@ class PPO:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
         check_methods(self, PPO)
         optimizer = self.optimizer
-        self.__modules.check_optimizer()
+        self.__modules.complete(optimizer)
         self.__learner = build_learner(
             self.__parts,
             optimizer,

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -138,3 +139,11 @@ assert "torch" not in sys.modules
 """
     done = python("-c", script)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_header_describes_the_run(capsys):
+    trained("run.verbose=true env.action_repeat=4 env.markov_length=2 eval.env.id=CartPole-v0")
+    header = dict(re.findall(r"^(\w[\w ]*?)  +(.*)", capsys.readouterr().out, re.M))
+    assert header["actions"] == "Discrete(2), each played 4 times"
+    assert header["observations"] == "Box (4,) float32, stacks of 2"
+    assert (header["env"], header["eval env"]) == ("CartPole-v1 x 2", "CartPole-v0")

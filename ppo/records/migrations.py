@@ -32,6 +32,7 @@ def _from_format_2(data: Checkpoint) -> None:
         },
         "returns": scaler.get("returns"),
         "optimized": None,
+        "keeps_old_optimizer": True,
         "other_ranks": [],
         "stopping": False,
         "rollbacks": 0,
@@ -50,7 +51,7 @@ def _from_format_2(data: Checkpoint) -> None:
         attributes = rank["attributes"]
         described = (text.removeprefix("self.").partition(" (") for text in attributes["unsaved"])
         attributes["unsaved"] = {name: why.removesuffix(")") for name, _, why in described}
-        attributes["arguments"] = None
+        attributes |= {"arguments": None, "is_format_2": True}
 
 
 # The first takes format 1 to 2, and so on. A new format adds a function here.

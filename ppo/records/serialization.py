@@ -52,6 +52,8 @@ def same_plain(first: Any, second: Any) -> bool:
     """Return whether two saved forms are equal. Here NaN equals NaN."""
     if type(first) is not type(second):
         return False
+    if kind_of(first) == kind_of(second) == "set":
+        return sorted(map(repr, first["content"])) == sorted(map(repr, second["content"]))
     if isinstance(first, dict):
         return list(first) == list(second) and all(map(same_plain, first.values(), second.values()))
     if isinstance(first, list | tuple):
@@ -60,7 +62,9 @@ def same_plain(first: Any, second: Any) -> bool:
         if (first.shape, first.dtype) != (second.shape, second.dtype):
             return False
         first, second = first.to_dense(), second.to_dense()
-        return bool(((first == second) | ((first != first) & (second != second))).all())
+        return first.equal(second) or bool(
+            ((first == second) | ((first != first) & (second != second))).all()
+        )
     return bool(first == second or (first != first and second != second))
 
 
@@ -97,7 +101,7 @@ class Saver:
         if isinstance(container, deque):
             return tagged("deque", (items, container.maxlen))
         if isinstance(container, set | frozenset):
-            return tagged("set", sorted(items, key=repr))  # so that equal sets are saved alike
+            return tagged("set", items)
         return items if isinstance(container, list) else tuple(items)
 
     def save_object(self, value: Any) -> Any:

@@ -21,7 +21,11 @@ class Checkpointer:
         shared: Entries = {"inexact": inexact}
         local: Entries = {}
         for part in self._parts:
-            (local if part.per_rank else shared).update(part.save(inexact is not None))
+            entries = part.save(mid_iteration=inexact is not None)
+            if part.per_rank:
+                local |= entries
+            else:
+                shared |= entries
         first, *others = self._ranks.gather(local)
         return shared | first | {"other_ranks": others}
 
@@ -39,7 +43,7 @@ class Checkpointer:
             state = state | state["other_ranks"][ranks.rank - 1]
         elif not ranks.leads:
             state = state | {"random": None}  # a new rank must not draw rank 0's numbers
-        load_weights(self._policy, checkpoint)
+        load_weights(self._policy, checkpoint)  # again, in case on_train_start has changed them
         resumption = Resumption(before, config, state["steps"], same_ranks)
         reasons = [reason for part in self._parts for reason in part.restore(state, resumption)]
         return list(dict.fromkeys(reason for sent in ranks.gather(reasons) for reason in sent))

@@ -37,6 +37,11 @@ class SavedRun:
         arguments: dict[str, Any] | None = self.checkpoint["training"]["attributes"]["arguments"]
         return arguments
 
+    @property
+    def keeps_old_optimizer(self) -> bool:
+        """Whether the run began in checkpoint format 2, when nested modules did not learn."""
+        return self.checkpoint is not None and self.checkpoint["training"]["keeps_old_optimizer"]
+
     def restore_policy(self, parts: Parts) -> None:
         """Restore the weights and the counters. The rest waits until training begins."""
         if self.checkpoint is not None:
@@ -69,7 +74,7 @@ def _lock(path: Path) -> RunFolder:
             "run.init_from"
         )
     if not _has_checkpoint(path) and (not (path / "config.yaml").is_file() or _has_trained(path)):
-        load_checkpoint(path, "last")  # for its error
+        load_checkpoint(path, "last")  # raises the error that says what is missing
     return RunFolder(path)
 
 
@@ -81,7 +86,8 @@ def _read(path: Path, overrides: Sequence[str]) -> tuple[Config, SavedRun]:
     with config.origin.locating():
         _refuse_changes(config, before)
     if checkpoint is None:  # it begins again, and that includes run.init_from
-        config.origin.resuming, config = False, config.replace("run", dir=None)
+        config.origin.resuming = False
+        config = config.replace("run", dir=None)
     return config, SavedRun(before, checkpoint, fell_back=source.name == "previous.pt")
 
 

@@ -1,5 +1,6 @@
 """The parts of the training state that a checkpoint holds, and the table that lists them."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol
 
@@ -74,7 +75,8 @@ class SavedProgress(SavedPart):
     progress: Progress
 
     def save(self, mid_iteration: bool) -> Entries:
-        return dict(vars(self.progress))
+        names = ("steps", "iteration", "stopping", "rollbacks")
+        return {name: getattr(self.progress, name) for name in names}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
         # `steps` and `iteration` were set when the run was opened. A new budget lifts a stop.
@@ -124,34 +126,34 @@ class SavedOptimizer(SavedPart):
         return {
             "optimizer": self.optimizer.state_dict(),
             "optimized": [[names.get(weight) for weight in group["params"]] for group in groups],
+            "keeps_old_optimizer": self.modules.keeps_old_optimizer,
             "learning_rates": self.learning_rates.state_dict(),
         }
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
-        saved = state["optimizer"]
-        if len(saved["param_groups"]) == len(self.optimizer.param_groups):
-            saved = self._aligned(saved, state["optimized"])
+        saved, names = state["optimizer"], state["optimized"]
+        if names is not None and len(names) == len(self.optimizer.param_groups):
+            self._restore_order(names)
+            saved = self._with_new_weights(saved)
         position = resumption.schedule_position
         self.learning_rates.load(saved, state["learning_rates"], resumption.before, position)
         return []
 
-    def _aligned(self, saved: Entries, names: list[list[str | None]] | None) -> Entries:
-        """Order each group's weights as they were saved, and list new ones as having no state."""
+    def _restore_order(self, names: list[list[str | None]]) -> None:
+        """Begin each group with the weights that it held when it was saved, in their order."""
         by_name: dict[Any, torch.Tensor] = self.modules.named_parameters()
-        unused = 1 + max(number for group in saved["param_groups"] for number in group["params"])
+        for group, saved_names in zip(self.optimizer.param_groups, names, strict=True):
+            if all(name in by_name for name in saved_names):
+                saved = [by_name[name] for name in saved_names]
+                group["params"][:] = dict.fromkeys([*saved, *group["params"]])
+
+    def _with_new_weights(self, saved: Entries) -> Entries:
+        """Return the optimizer's saved state, with any further weights listed as having none."""
+        unused = itertools.count(sum(len(group["params"]) for group in saved["param_groups"]))
         groups = []
-        for index, group in enumerate(self.optimizer.param_groups):
-            saved_group = saved["param_groups"][index]
-            count = len(saved_group["params"])
-            if names is not None and all(name in by_name for name in names[index]):
-                known = [by_name[name] for name in names[index]]
-                group["params"][:] = dict.fromkeys([*known, *group["params"]])
-                added = len(group["params"]) - count
-            else:  # format 2 names no weights, and did not optimise nested modules
-                added = len(self.modules.nested_parameters() & {*group["params"][count:]})
-            numbers = [*saved_group["params"], *range(unused, unused + added)]
-            groups.append(saved_group | {"params": numbers})
-            unused += added
+        for old, group in zip(saved["param_groups"], self.optimizer.param_groups, strict=True):
+            added = [next(unused) for _ in group["params"][len(old["params"]) :]]
+            groups.append(old | {"params": [*old["params"], *added]})
         return saved | {"param_groups": groups}
 
 

@@ -101,7 +101,7 @@ class Session:
     def evaluate_if_due(self, metrics: dict[str, float]) -> None:
         """Every `eval.every` steps and at the end, add an evaluation's scores to `metrics`."""
         steps, every = self._progress.steps, self._config.eval.every
-        last, due = steps >= self._config.ppo.total_steps, self._passed(every)
+        last, due = steps >= self._config.ppo.total_steps, self._crossed_multiple_of(every)
         if due or last or self._progress.iteration == 1:
             inputs = self._parts.policy.picture_of(self._parts.collector.actor.peek())
             self._logbook.show("markov_state", lambda: draw_inputs(inputs), steps)
@@ -113,7 +113,7 @@ class Session:
         """End an iteration: log it, heed a request to stop, and save if that is due."""
         self._log(metrics)
         self._stop_if_asked()
-        if self._passed(self._config.run.checkpoint_every):
+        if self._crossed_multiple_of(self._config.run.checkpoint_every):
             self._save_last()
             self._report("running")
         self._steps_before = self._progress.steps
@@ -197,7 +197,7 @@ class Session:
             f"  resume with:  python -m ppo.train --resume {shlex.quote(str(self.run_dir))}"
         )
 
-    def _passed(self, interval: int) -> bool:
+    def _crossed_multiple_of(self, interval: int) -> bool:
         """Return whether this iteration crossed a multiple of `interval` steps."""
         return interval > 0 and self._progress.steps // interval > self._steps_before // interval
 

@@ -26,7 +26,7 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
     ranks = parts.ranks.size
     env = parts.config.env
     stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
-    repeat = f", layer played {env.action_repeat} times" if env.action_repeat > 1 else ""
+    repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
     masks = f", masked by {PLACES[env.action_mask]}" if env.is_masked else ""
     words = parts.policy.vocabulary
     lines = {

@@ -10,6 +10,7 @@ from ppo.subclassing.reflection import is_stock
 
 _ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 _LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", *_ATTRIBUTE_LOADS)
+_ORDERED_READERS = ("list", "tuple", "iter", "enumerate", "zip", "map")
 _ADDING_METHODS = ("append", "extend", "add")
 
 
@@ -43,13 +44,25 @@ def names_read(code: CodeType) -> set[str]:
 
 
 def attributes_changed(code: CodeType) -> set[str]:
-    """Return the names of the attributes that code assigns, or adds items to."""
+    """Return the names of the attributes that code assigns, deletes or adds items to."""
     return {
         instruction.argval
         for instruction, following in _pairs(code)
-        if instruction.opname == "STORE_ATTR"
+        if instruction.opname in ("STORE_ATTR", "DELETE_ATTR")
         or (instruction.opname in _ATTRIBUTE_LOADS and _adds(following))
     }
+
+
+def attributes_iterated(code: CodeType) -> set[str]:
+    """Return the names of the attributes whose items code takes in their order."""
+    instructions = [instruction for instruction, _ in _pairs(code)]
+    names = set()
+    for call, _, load, following in zip(*(instructions[i:] for i in range(4)), strict=False):
+        is_passed = call.opname == "LOAD_GLOBAL" and call.argval in _ORDERED_READERS
+        is_walked = following.opname in ("GET_ITER", "LIST_EXTEND") or following.argval == "pop"
+        if load.opname in _ATTRIBUTE_LOADS and (is_passed or is_walked):
+            names.add(load.argval)
+    return names
 
 
 def _adds(instruction: dis.Instruction) -> bool:

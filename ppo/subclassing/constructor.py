@@ -7,21 +7,29 @@ from typing import Any
 
 from ppo.errors import ConfigError
 from ppo.records.serialization import NotRebuildable
-from ppo.subclassing.objects import ObjectRestorer, ObjectSaver
 from ppo.subclassing.reflection import Names
+from ppo.subclassing.restoring import ObjectRestorer
+from ppo.subclassing.saving import ObjectSaver
 
 _OURS = ("config", "env", "eval_env")  # the config records these
 
 
-def call_after_constructor(kind: Any, callback: Callable[[Any], None]) -> None:
-    """Have `callback(agent)` called once the outermost `__init__` of a `kind` has returned."""
-    if "__init__" not in vars(kind):
-        return
+def call_after_constructor(kind: Any, root: type, callback: Callable[[Any], None]) -> None:
+    """Have `callback(agent)` called once the outermost `__init__` of a `kind` has returned.
+
+    `root` is PPO, whose own constructor is not wrapped.
+    """
+    definer = next(base for base in kind.__mro__ if "__init__" in vars(base))
+    if definer is not kind and issubclass(definer, root):
+        return  # that constructor calls it already
     constructor = kind.__init__
 
     @functools.wraps(constructor)
     def construct(agent: Any, /, *args: Any, **kwargs: Any) -> None:
-        constructor(agent, *args, **kwargs)
+        if definer is kind:
+            constructor(agent, *args, **kwargs)
+        else:  # a mixin's. In a further subclass, another constructor may come before it
+            super(kind, agent).__init__(*args, **kwargs)
         if type(agent).__init__ is construct:
             callback(agent)
 
@@ -49,7 +57,8 @@ def own_parameters(kind: type) -> set[str]:
 def save_arguments(arguments: Mapping[str, Any], names: Names) -> dict[str, Any]:
     """Return the saved form of each argument. One that has none is in `unsaved`."""
     saved, unsaved = ObjectSaver(names).save_all(arguments)
-    return {"saved": saved, "unsaved": list(unsaved)}
+    lost = dict.fromkeys(place.partition(".")[0] for place in unsaved)
+    return {"saved": {name: saved[name] for name in saved if name not in lost}, "unsaved": [*lost]}
 
 
 def restore_arguments(

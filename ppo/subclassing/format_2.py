@@ -5,6 +5,7 @@ That format holds no constructor arguments, no callable objects, and of a module
 """
 
 from collections.abc import Collection
+from types import FunctionType
 from typing import Any
 
 from ppo.records.serialization import Restorer, kind_of, same_plain
@@ -38,23 +39,38 @@ def restore_format_2(
     for name, value in fresh.items():
         if kind_of(value) == "object" and callable(slots.values[name]) and name not in saved:
             doubtful.append(name)
-    return [f"self.{name}" for name in doubtful] + _module_state_in_doubt(slots)
+    return [f"self.{name}" for name in doubtful] + _changed_but_unsaved(slots, saved)
 
 
-def _module_state_in_doubt(slots: Slots) -> list[str]:
-    """Describe the state of modules that the user's code can change while it trains."""
-    classes = [type(owner) for owner in slots.owners.values() if not is_from_library(type(owner))]
+def _changed_but_unsaved(slots: Slots, saved: Collection[str]) -> list[str]:
+    """Describe the unsaved state that the user's code can change while it trains."""
+    home = type(slots.owners[""]).__module__
+    classes = [
+        type(owner)
+        for owner in slots.owners.values()
+        if not is_from_library(type(owner).__module__, home)
+    ]
     changed: set[str] = set()
     switches = False
-    for method in methods_of(user_bases([type(slots.owners[""]), *classes])):
-        if method.__name__ not in _SET_UP:
-            changed |= attributes_changed(method.__code__)
-            switches = switches or bool(_MODE_SWITCHES & names_read(method.__code__))
+    for method in _run_in_training(methods_of(user_bases([type(slots.owners[""]), *classes]))):
+        changed |= attributes_changed(method.__code__)
+        switches = switches or bool(_MODE_SWITCHES & names_read(method.__code__))
     doubtful = []
     for name in slots.values:
-        owner, _, attribute = name.rpartition(".")
-        if owner and attribute in changed - {"requires_grad", "grad"}:
+        attribute = name.rpartition(".")[2]
+        if name not in saved and attribute in changed - {"requires_grad", "grad"}:
             doubtful.append(f"self.{name}")
     if switches or "requires_grad" in changed:
         doubtful.append("which modules were frozen or in eval mode")
     return doubtful
+
+
+def _run_in_training(methods: list[FunctionType]) -> list[FunctionType]:
+    """Leave out the methods that set an agent up, and the helpers that only they call."""
+    called_in_set_up: set[str] = set(_SET_UP)
+    called_elsewhere: set[str] = set()
+    for method in methods:
+        called = called_in_set_up if method.__name__ in _SET_UP else called_elsewhere
+        called.update(names_read(method.__code__))
+    only_in_set_up = called_in_set_up - called_elsewhere
+    return [method for method in methods if method.__name__ not in only_in_set_up]

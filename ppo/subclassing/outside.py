@@ -6,31 +6,46 @@ says when it is no longer what the run had made of it.
 
 import hashlib
 import inspect
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 
+from ppo.records.serialization import kind_of
 from ppo.subclassing.bytecode import methods_of, names_read, user_bases
-from ppo.subclassing.objects import ObjectSaver, constant_name
-from ppo.subclassing.reflection import Names
+from ppo.subclassing.constants import constant_name
+from ppo.subclassing.reflection import Names, closure_of, is_from_library
+from ppo.subclassing.saving import ObjectSaver
 
 
-def outside_values(classes: Iterable[type]) -> dict[str, Any]:
-    """Return the globals, closure variables and class attributes that these classes' code reads."""
+def outside_values(classes: Iterable[type], home: str) -> dict[str, Any]:
+    """Return the globals, closure variables and class attributes that these classes' code reads.
+
+    That code includes the user's functions that it names. `home` is the agent's module.
+    """
     bases = user_bases(classes)
-    functions = methods_of(bases)
-    values, read_anywhere = {}, set()
-    for function in functions:  # it grows by the helper functions that are found on the way
+    values: dict[str, Any] = {}
+    read_anywhere: set[str] = set()
+    waiting, seen = deque(methods_of(bases)), set()
+    while waiting:
+        function = waiting.popleft()
+        if function in seen:
+            continue
+        seen.add(function)
         read = names_read(function.__code__)
         read_anywhere |= read
-        for name, value in _variables(function, read).items():
-            if not isinstance(value, FunctionType):
+        for name, value in _variables(function, read, home).items():
+            if isinstance(value, FunctionType):
+                if not is_from_library(value.__module__, home):
+                    waiting.append(value)
+            elif isinstance(value, type):
+                if not is_from_library(value.__module__, home) and value not in bases:
+                    bases.append(value)
+                    waiting.extend(methods_of([value]))
+            else:
                 values[name] = value
-            elif value.__module__ == function.__module__ and value not in functions:
-                functions.append(value)
     for base in bases:
         for name in sorted(read_anywhere & vars(base).keys()):
             if not name.startswith("__") and not hasattr(vars(base)[name], "__get__"):
@@ -53,14 +68,17 @@ def fingerprints(
     return digests
 
 
-def _variables(function: FunctionType, read: set[str]) -> dict[str, Any]:
-    variables = {
-        name: function.__globals__[name] for name in sorted(read & {*function.__globals__})
-    }
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with suppress(ValueError):  # the variable has not been assigned yet
-            if name in read:
-                variables[name] = cell.cell_contents
+def _variables(function: FunctionType, read: set[str], home: str) -> dict[str, Any]:
+    """Return what a function reads, by name, also in the user's modules that it refers to."""
+    visible = function.__globals__ | closure_of(function)
+    variables = {name: visible[name] for name in sorted(read & visible.keys())}
+    for name, value in list(variables.items()):
+        if isinstance(value, ModuleType) and not is_from_library(value.__name__, home):
+            inner = sorted(read & vars(value).keys())
+            variables |= {f"{name}.{key}": vars(value)[key] for key in inner}
+    kept = function.__defaults__, function.__kwdefaults__, vars(function)
+    if any(kept):
+        variables[f"the defaults or attributes of {function.__name__}()"] = kept
     return variables
 
 
@@ -74,6 +92,8 @@ def _glimpse(value: Any) -> str:
 def _pieces(saved: Any) -> Iterator[Any]:
     if isinstance(saved, torch.Tensor):
         yield saved.to_dense().flatten().view(torch.uint8).numpy()
+    elif kind_of(saved) == "set":
+        yield from _pieces(sorted(map(repr, saved["content"])))
     elif isinstance(saved, dict | list | tuple):
         for item in saved.items() if isinstance(saved, dict) else saved:
             yield from _pieces(item)

@@ -2,11 +2,15 @@
 
 import argparse
 import sys
+from collections import UserDict, UserList
+from contextlib import suppress
 from functools import cache
-from types import BuiltinFunctionType, SimpleNamespace
+from types import BuiltinFunctionType, CellType, FunctionType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 _IMMUTABLE_TYPE = 1 << 8  # Py_TPFLAGS_IMMUTABLETYPE, which marks a class written in C
+# The standard library's classes that do nothing but hold the user's values.
+RECORD_CLASSES = (SimpleNamespace, argparse.Namespace, UserDict, UserList)
 _STANDARD_LIBRARY = sys.stdlib_module_names - {"__main__"}
 
 
@@ -14,9 +18,10 @@ def fields_of(value: object) -> dict[str, Any]:
     """Return an object's attributes, from its `__dict__` and its slots."""
     # Not its own __getstate__, which may leave state out, as that of a MuJoCo env does.
     state: Any = object.__getstate__(value)
-    if isinstance(state, tuple):
-        return {**(state[0] or {}), **state[1]}
-    return dict(state or {})
+    in_dict, in_slots = state if isinstance(state, tuple) else (state, {})
+    fields = {**(in_dict or {}), **in_slots}
+    fields.pop("__orig_class__", None)  # the type arguments of a generic class
+    return fields
 
 
 def is_transparent(value: object) -> bool:
@@ -32,7 +37,7 @@ def is_transparent_class(kind: type) -> bool:
     That excludes classes written in C, and those of the standard library, such as a file or a
     logger, whose attributes lead to things that the whole process shares.
     """
-    if kind in (SimpleNamespace, argparse.Namespace):
+    if kind in RECORD_CLASSES:
         return True
     if kind is object or package_of(kind) in _STANDARD_LIBRARY - {"abc", "types"}:
         return False
@@ -54,11 +59,35 @@ def is_stock(kind: type) -> bool:
     return package_of(kind) in ("torch", "ppo")
 
 
-def is_from_library(kind: type) -> bool:
-    """Return whether a class comes from Python, from ppo or from an installed package."""
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
+def is_from_library(module: str, home: str) -> bool:
+    """Return whether a module is Python's, ours, or an installed one outside `home`'s package."""
+    package = str(module).partition(".")[0]
+    if package == "ppo" or package in _STANDARD_LIBRARY:
+        return True
+    file = getattr(sys.modules.get(module), "__file__", None) or ""
     is_installed = "site-packages" in file or "dist-packages" in file
-    return is_installed or is_stock(kind) or package_of(kind) in _STANDARD_LIBRARY
+    return is_installed and package != home.partition(".")[0]
+
+
+def set_field(owner: object, name: str, value: Any) -> None:
+    """Set what `fields_of` reads, past any property or `__setattr__` of the user's."""
+    if isinstance(getattr(type(owner), name, None), MemberDescriptorType):  # a slot
+        object.__setattr__(owner, name, value)
+    else:
+        vars(owner)[name] = value
+
+
+def cells_of(function: FunctionType) -> dict[str, CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
+
+
+def closure_of(function: FunctionType) -> dict[str, Any]:
+    """Return the values of the variables that a function has captured."""
+    closure = {}
+    for variable, cell in cells_of(function).items():
+        with suppress(ValueError):  # the variable has not been assigned yet
+            closure[variable] = cell.cell_contents
+    return closure
 
 
 class Names:
@@ -69,17 +98,17 @@ class Names:
     """
 
     def __init__(self, home: str) -> None:
-        self._home = home
+        self.home = home
 
     def name(self, target: Any) -> str:
         module = getattr(target, "__module__", None)
         name = getattr(target, "__qualname__", getattr(target, "__name__", None))
-        return f"{'' if module == self._home else module}:{name}"
+        return f"{'' if module == self.home else module}:{name}"
 
     def find(self, name: str) -> Any:
         """Return the object of that name, or None. Nothing is imported, so no code runs."""
         module, _, path = name.partition(":")
-        found: Any = sys.modules.get(module or self._home)
+        found: Any = sys.modules.get(module or self.home)
         for part in path.split("."):
             found = getattr(found, part, None)
         return found

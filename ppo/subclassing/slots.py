@@ -1,5 +1,6 @@
 """The places where an agent keeps state that no `state_dict` holds."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,11 +8,17 @@ from torch import Tensor, nn
 
 from ppo.arrays import ArrayDict
 from ppo.records.serialization import SCALARS, NotRebuildable, Restorer
-from ppo.subclassing.discovery import MODULE_INTERNALS, Part, direct_parts, nested_parts
-from ppo.subclassing.namespace import HOOKS, Namespace
-from ppo.subclassing.reflection import is_stock, package_of
+from ppo.subclassing.discovery import MODULE_INTERNALS, Learnable, nested_parts
+from ppo.subclassing.namespace import Namespace
+from ppo.subclassing.reflection import is_stock, package_of, set_field
 
-_IN_STATE_DICT = ("_parameters", "_buffers", "_modules")
+# The dicts in which a module keeps its parameters, buffers and children, which state_dict covers.
+_REGISTRIES = {
+    name
+    for module in (nn.BatchNorm1d(1), nn.Sequential(nn.Identity()))
+    for name, value in vars(module).items()
+    if isinstance(value, dict) and value
+}
 
 
 @dataclass
@@ -42,10 +49,11 @@ class Slots:
         owner = self.owners[prefix]
         if isinstance(owner, Tensor) and isinstance(value, Tensor):  # a gradient
             value = value.to(owner.device)
-        if isinstance(owner, Tensor) or attribute in getattr(owner, "_buffers", ()):
+        is_buffer = isinstance(owner, nn.Module) and attribute in dict(owner.named_buffers())
+        if isinstance(owner, Tensor) or is_buffer:
             setattr(owner, attribute, value)
         else:
-            object.__setattr__(owner, attribute, value)
+            set_field(owner, attribute, value)
 
     def delete(self, name: str) -> None:
         if name in self.values:
@@ -56,27 +64,33 @@ class Slots:
         return name.rpartition(".")[0] in self.owners
 
 
-def read_slots(namespace: Namespace, network: nn.Module) -> Slots:
-    """List the slots of an agent, without those that it leaves out of checkpoints."""
+def read_slots(namespace: Namespace, network: nn.Module, observers: Collection[str]) -> Slots:
+    """List the slots of an agent, without the `observers` and what it leaves out of checkpoints."""
     attributes, framework = namespace.attributes(), namespace.framework_objects()
     slots = Slots(owners={"": namespace.owner}, known=framework)
-    direct: dict[str, Part] = {"network": network, **direct_parts(attributes)}
+    direct: dict[str, Learnable] = {"network": network, **namespace.direct_parts()}
     for name, part in direct.items():
         slots.known |= _members(name, part)
     for name, value in attributes.items():
         if not namespace.is_saved(name):
             slots.known[name] = value
-        elif name not in direct and name not in HOOKS:  # a hook from outside only observes
+        elif name not in observers:
             slots.values[name] = value
     saved = {name: value for name, value in attributes.items() if namespace.is_saved(name)}
     ignored = [*framework.values(), *_members("network", network).values()]
-    parts = direct | nested_parts(saved, ignored).parts
+    parts = direct | nested_parts(saved, ignored, namespace.home).parts
     seen: set[int] = set()
     for name, part in parts.items():
         for inner, member in _members(name, part).items():
             if id(member) not in seen:
                 seen.add(id(member))
                 _add_member(slots, inner, member)
+    if "policy" in framework:
+        slots.owners["policy"] = framework["policy"]
+        for name, value in vars(framework["policy"]).items():
+            if not name.startswith("_") and type(value) in (*SCALARS, list, dict, Tensor):
+                slots.values[f"policy.{name}"] = value
+                slots.settings.add(f"policy.{name}")
     for name in "observation_space", "action_space":  # `sample` keeps a generator in a space
         if name in framework:
             slots.owners[name] = framework[name]
@@ -87,7 +101,7 @@ def read_slots(namespace: Namespace, network: nn.Module) -> Slots:
     return slots
 
 
-def _members(name: str, part: Part) -> dict[str, Any]:
+def _members(name: str, part: Learnable) -> dict[str, Any]:
     """Return a part with its modules and parameters, by name."""
     if not isinstance(part, nn.Module):
         return {name: part}
@@ -99,7 +113,7 @@ def _add_member(slots: Slots, name: str, member: Any) -> None:
     if isinstance(member, Tensor):
         fields = {"requires_grad": member.requires_grad, "grad": member.grad}
     else:
-        fields = {key: value for key, value in vars(member).items() if key not in _IN_STATE_DICT}
+        fields = {key: value for key, value in vars(member).items() if key not in _REGISTRIES}
         if buffers := dict(member.named_buffers(recurse=False)):
             saved = member.state_dict().keys()
             fields |= {key: value for key, value in buffers.items() if key not in saved}

@@ -33,7 +33,7 @@ class Ranks(Protocol):
         """Call `function` on rank 0 alone, and return its result on every rank."""
         return cast(Value, self.gather(function() if self.leads else None)[0])
 
-    def agreed(self, error: PPOError, rank: int) -> PPOError:
+    def mark_known_to_all(self, error: PPOError, rank: int) -> PPOError:
         """Mark an error of that rank as one that every rank is about to raise."""
 
     def fail(self, error: BaseException) -> None:
@@ -66,7 +66,7 @@ class OneProcess(Ranks):
     def gather(self, value: Value) -> list[Value]:
         return [value]
 
-    def agreed(self, error: PPOError, rank: int) -> PPOError:
+    def mark_known_to_all(self, error: PPOError, rank: int) -> PPOError:
         return error
 
     def fail(self, error: BaseException) -> None:

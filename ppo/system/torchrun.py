@@ -42,10 +42,10 @@ class TorchrunRanks(Ranks):
         values = self._exchange(value)
         for rank, received in enumerate(values):
             if isinstance(received, _Failure):
-                raise self.agreed(received.error, rank)
+                raise self.mark_known_to_all(received.error, rank)
         return values
 
-    def agreed(self, error: PPOError, rank: int) -> PPOError:
+    def mark_known_to_all(self, error: PPOError, rank: int) -> PPOError:
         vars(error)["known_to_all_ranks"] = True
         error.add_note(f"  on rank:      {rank}")
         return error

@@ -34,7 +34,10 @@ class Update:
         self.engine.run(indices)
 
     def end_epoch(self) -> bool:
-        """Finish an epoch, and return whether the KL target or a NaN has halted the update."""
+        """Finish an epoch, and return whether the remaining ones can be left out.
+
+        That is so if the KL target or a NaN has halted the update. It needs `per_epoch`.
+        """
         if not self.per_epoch:
             return False
         self.results.append(self.engine.take_results())

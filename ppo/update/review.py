@@ -85,7 +85,7 @@ class UpdateReview:
         found = {rank: sent for rank, sent in enumerate(self._ranks.gather(error)) if sent}
         if found:
             rank = min(found, key=lambda rank: found[rank].report["env"] is None)
-            raise self._ranks.agreed(found[rank], rank)
+            raise self._ranks.mark_known_to_all(found[rank], rank)
 
 
 def _joined(results: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:

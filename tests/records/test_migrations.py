@@ -59,7 +59,8 @@ def test_a_callable_object_is_named_and_an_unsaved_attribute_can_be_excused():
 
     _, reasons = resume_with(Agent, {}, unsaved=["self.writer (a Writer)", "self.lock (a lock)"])
     assert reasons == [
-        "self.lock (a lock) cannot be saved, which matters if it holds state",
+        "self.lock (a lock) cannot be saved, which matters if it holds state (if it holds none, "
+        "list it in the class's unsaved=[...])",
         "a checkpoint of format 2 does not hold self.normalizer",
     ]
 
@@ -73,6 +74,12 @@ def test_state_that_the_code_keeps_in_modules_is_named():
     class Agent(PPO):
         network_class = Network
 
+        def on_train_start(self):
+            self.build()
+
+        def build(self):
+            self.network.width = 4
+
         def on_iteration_end(self, metrics):
             self.network.calls += self.network.width
             self.network.value_head.requires_grad_(self.iteration < 2)
@@ -81,3 +88,18 @@ def test_state_that_the_code_keeps_in_modules_is_named():
         "a checkpoint of format 2 does not hold self.network.calls, which modules were frozen or "
         "in eval mode"
     ]
+
+
+def test_a_nested_module_stays_out_of_an_old_runs_optimizer():
+    class Agent(PPO):
+        def on_train_start(self):
+            self.heads = {"cost": [torch.nn.Linear(1, 1)]}
+            self.first = self.heads["cost"][0].bias.item()
+
+        def value_loss(self, batch, output):
+            return self.heads["cost"][0](output.value[:, None]).mean()
+
+    agent, reasons = resume_with(Agent, {})
+    again = Agent.resume("run", ["ppo.total_steps=128"])
+    again.train()
+    assert (again.heads["cost"][0].bias.item(), reasons) == (agent.first, [])

@@ -1,5 +1,6 @@
 """A subclass's modules learn wherever it keeps them, and whenever it thaws them."""
 
+import collections
 import dataclasses
 from types import SimpleNamespace
 
@@ -30,6 +31,7 @@ PLACES = {
     "two containers": (lambda m: {"cost": [m]}, lambda kept: kept["cost"][0]),
     "dataclass": (Heads, lambda kept: kept.cost),
     "object in a tuple": (lambda m: (SimpleNamespace(head=m),), lambda kept: kept[0].head),
+    "UserDict": (lambda m: collections.UserDict(head=m), lambda kept: kept["head"]),
     "plain list in a module": (Holder, lambda kept: kept.layers[0]),
 }
 
@@ -58,10 +60,21 @@ def test_a_nested_module_learns_and_resumes_as_one_in_an_attribute_does(place):
 def test_nested_modules_are_moved_to_the_networks_device_without_an_agent():
     network = make_agent().network.to("meta")
     owner = SimpleNamespace(heads={"cost": [Heads(nn.Linear(1, 1))]})
-    policy, _ = AgentModules(Namespace(owner), network, True).parameter_groups((1e-3, 1e-3))
+    modules = AgentModules(Namespace(owner), network, is_subclass=True)
+    optimizer = torch.optim.SGD(modules.parameter_groups((1e-3, 1e-3)))
+    modules.complete(optimizer)
     layer = owner.heads["cost"][0].cost
     assert layer.weight.is_meta
-    assert policy["params"][-1] is layer.bias
+    assert optimizer.param_groups[0]["params"][-1] is layer.bias
+
+
+def test_a_nested_module_that_the_user_gives_to_the_optimizer_keeps_its_own_group():
+    class Agent(keeping("dataclass")):
+        def build_optimizer(self, groups):
+            return torch.optim.Adam([*groups, {"params": self.kept.cost.parameters(), "lr": 0.1}])
+
+    agent, _ = resumes_exactly(cls=Agent)
+    assert [len(group["params"]) for group in agent.optimizer.param_groups] == [4, 4, 2]
 
 
 def test_a_helper_with_an_optimizer_of_its_own_is_left_to_it():
@@ -152,3 +165,19 @@ def test_weights_that_begin_frozen_learn_once_thawed_and_resume_exactly(at, opti
 def test_thawed_weights_of_the_critic_follow_its_rate():
     agent = trained("ppo.value_learning_rate=0", cls=thawing(1))
     assert agent.network.value_body[1].weight.equal(agent.first["value_body.1.weight"])
+
+
+def test_a_policy_that_is_thawed_after_a_warm_up_of_the_critic_follows_its_own_rate():
+    class Agent(PPO):
+        def on_train_start(self):
+            self.network.policy_body.requires_grad_(False)
+            self.network.action_head.requires_grad_(False)
+
+        def on_iteration_end(self, metrics):
+            self.network.requires_grad_(True)
+
+    agent, _ = resumes_exactly("ppo.learning_rate=1e-4 ppo.value_learning_rate=1e-2", cls=Agent)
+    groups = {
+        group["name"]: (group["lr"], len(group["params"])) for group in agent.optimizer.param_groups
+    }
+    assert groups == {"policy": (1e-4, 4), "value": (1e-2, 4)}

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ppo import PPO, PPOError
-from ppo.subclassing.namespace import PRIVATE, PartView
+from ppo.subclassing.namespace import PartView
 from tests.crashes import resumes_exactly
 from tests.harness import ROOT, same_weights, trained
 
@@ -18,7 +18,7 @@ NAMES = [*VIEWS, "descent", "owned", "saved_run", "logger", "_stopping", "_parts
 def test_the_manual_reserves_every_name_that_ppo_takes():
     section = (ROOT / "docs/subclassing.md").read_text().partition("## Reserved names")[2]
     listed = set(re.findall(r"`(\w+)", section.partition("\n## ")[0]))
-    taken = {name for name in dir(trained()) if not name.startswith(("__", PRIVATE))}
+    taken = {name for name in dir(trained()) if not name.startswith(("__", "_PPO__"))}
     assert taken - listed == set()
 
 
@@ -59,3 +59,7 @@ def test_an_attribute_that_hides_a_method_is_refused_by_name():
 
     with pytest.raises(PPOError, match=r"self\.losses is a list, but PPO has a method of that"):
         trained(cls=Agent)
+
+
+def test_a_flag_named_like_a_method_that_training_never_calls_does_no_harm():
+    assert trained(cls=type("Agent", (PPO,), {"resume": False, "stop": 0})).steps == 128

@@ -2,10 +2,13 @@
 
 import collections
 import dataclasses
+import datetime
 import enum
+import fractions
 import functools
 import itertools
 import threading
+import typing
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,9 @@ import pytest
 import torch
 from torch import nn
 
+import ppo
 from ppo import PPO, ActorCritic, ConfigError, PPOError, PPOWarning
+from tests import toy_envs
 from tests.crashes import crashed, resumes_exactly
 from tests.harness import checkpoint, make_agent, read_json, same_weights, trained, weights
 
@@ -143,7 +148,53 @@ def raise_dropout(agent):
     return agent.kept.p
 
 
+def choose_head(agent):
+    agent.chosen = agent.kept[agent.iteration % 3 // 2]
+    agent.chosen.bias += 1
+    return agent.kept[0].bias - 2 * agent.kept[1].bias
+
+
+def swap_heads(agent):
+    agent.kept.reverse()
+    agent.kept[0].bias += agent.iteration
+    return agent.kept[1].bias
+
+
+def copy_target(agent):
+    bias = agent.kept.bias + 1
+    agent.kept = nn.Linear(1, 1).requires_grad_(False)
+    agent.kept.bias += bias
+    return bias
+
+
+def grow_buffer(agent):
+    agent.kept.running_mean = torch.cat([agent.kept.running_mean, torch.ones(1)])
+    return agent.kept.running_mean.sum()
+
+
+def add_third(agent):
+    agent.kept[0] += fractions.Fraction(1, 3)
+    return agent.kept[0]
+
+
+def two_heads(agent):
+    return [nn.Linear(1, 1), nn.Linear(1, 1)]
+
+
+class Box(typing.Generic[typing.AnyStr], RunningTotal):
+    pass
+
+
 KINDS = {
+    "attribute that points at one module or another": (two_heads, choose_head),
+    "modules that change places": (two_heads, swap_heads),
+    "frozen target that is copied anew": (
+        lambda a: nn.Linear(1, 1).requires_grad_(False),
+        copy_target,
+    ),
+    "buffer that grows": (lambda a: nn.BatchNorm1d(1), grow_buffer),
+    "generic class": (lambda a: Box[str](), lambda a: a.kept()),
+    "fraction and date": (lambda a: [fractions.Fraction(0), datetime.date.today()], add_third),
     "callable object": (lambda a: RunningTotal(), lambda a: a.kept()),
     "slots and a reference to the agent": (Slotted, lambda a: a.kept.tick()),
     "bound method": (lambda a: Slotted(a).tick, lambda a: a.kept()),
@@ -228,6 +279,48 @@ class CountsInGlobals(PPO):
         return rollout.rewards + next(TICKS) + add_to_global(self)
 
 
+def remembering(agent, calls=[]):  # noqa: B006
+    calls.append(1)
+    return len(calls)
+
+
+class CountsElsewhere(PPO):
+    def compute_rewards(self, rollout):
+        toy_envs.TALLY += 1
+        return rollout.rewards + toy_envs.TALLY + remembering(self)
+
+
+class RewritesItsConfig(PPO):
+    def on_iteration_end(self, metrics):
+        self.config = self.config.replace("ppo", value_coef=self.iteration)
+
+
+class DrawsFromASet(PPO):
+    def on_train_start(self):
+        self.seen = set(range(100))
+        self.seen -= set(range(100)) - {1, 8}  # its table stays large
+
+    def compute_rewards(self, rollout):
+        return rollout.rewards + next(iter(self.seen))
+
+
+def take_view(agent):
+    agent.row = agent.kept[agent.iteration]
+    return 0
+
+
+def swap_nested(agent):
+    if agent.iteration == 0:
+        agent.kept["heads"].reverse()
+    return 0
+
+
+def with_counter(agent):
+    layer = nn.Identity()
+    layer.ticks = itertools.count()
+    return layer
+
+
 def local_objects(agent):
     class Local:
         pass
@@ -246,19 +339,58 @@ def snapshots(agent):
     [
         (shaped(lambda a: itertools.count(), lambda a: next(a.kept)), r"self\.kept \(a count\)"),
         (shaped(lambda a: iter(range(9)), lambda a: next(a.kept)), r"self\.kept \(a range_iter"),
-        (shaped(lambda a: Slotted(threading.Lock()), lambda a: 0), "a Slotted that holds a lock"),
+        (shaped(lambda a: Slotted(threading.Lock()), lambda a: 0), r"self\.kept\.agent \(a lock\)"),
         (shaped(lambda a: [], local_objects), r"self\.kept could not be rebuilt"),
         (shaped(lambda a: collections.deque(), snapshots), r"self\.kept could not be rebuilt"),
         (shaped(lambda a: abs, lambda a: switch(a, lambda x: x)(1)), r"self\.kept could not be"),
+        (shaped(with_counter, lambda a: next(a.kept.ticks)), r"self\.kept\.ticks \(a count\)"),
+        (shaped(lambda a: torch.zeros(9, 2), take_view), r"self\.row could not be rebuilt"),
+        (shaped(lambda a: nn.Tanh(), lambda a: switch(a, nn.ReLU()) is None), r"self\.kept could"),
+        (shaped(lambda a: {"heads": two_heads(a)}, swap_nested), r"\[0\]\.weight was moved there"),
+        (CountsElsewhere, r"toy_envs\.TALLY, the defaults or attributes of remembering"),
+        (RewritesItsConfig, r"changed self\.config, which is not saved"),
+        (DrawsFromASet, r"the set self\.seen has another order"),
         (CountsOnItsClass, r"changed CountsOnItsClass\.calls, which is not saved"),
         (CountsInGlobals, "changed TICKS, TOTALS, which is not saved"),
     ],
 )
-def test_what_is_lost_is_named_and_the_resume_is_not_called_exact(kind, reason):
+def test_what_is_lost_is_named_and_the_resume_is_not_called_exact(kind, reason, monkeypatch):
+    monkeypatch.setattr(toy_envs, "TALLY", 0, raising=False)
     crashed("eval.every=0", cls=kind)
     with pytest.warns(PPOWarning, match=f"The resume is inexact: .*{reason}"):
         kind.resume("run").train()
     assert not read_json("run")["resumes"][0]["exact"]
+
+
+def test_the_rest_of_a_helper_is_saved_without_the_field_that_is_left_out():
+    def build(agent):
+        helper = RunningTotal()
+        helper.lock = threading.Lock()
+        return helper
+
+    kind = type("Agent", (shaped(build, lambda a: a.kept()),), {}, unsaved=["kept.lock"])
+    assert resumes_exactly(cls=kind)[0].kept.total == 6
+
+
+def test_state_behind_a_property_a_hook_a_private_name_or_on_the_policy_comes_back():
+    class Annealer(RunningTotal):
+        def __call__(self, metrics):
+            super().__call__()
+
+    class PPO(ppo.PPO):  # its private names are mangled as ours are
+        rate = property(lambda self: vars(self)["rate"], lambda s, v: vars(s).update(rate=v / 2))
+
+        def on_train_start(self):
+            self.rate, self.__calls, self.policy.visits = 128, 0, 0
+            self.on_iteration_end = Annealer()
+
+        def on_iteration_start(self):
+            self.rate, self.__calls = self.rate, self.__calls + 1
+            self.policy.visits += 1
+
+    agent, _ = resumes_exactly(cls=PPO)
+    assert (agent.rate, agent._PPO__calls) == (1, 6)
+    assert (agent.policy.visits, agent.on_iteration_end.total) == (6, 6)
 
 
 def test_a_load_state_dict_that_drops_something_is_noticed():
@@ -370,15 +502,26 @@ def test_an_argument_that_cannot_be_saved_is_asked_for():
     assert Needy.resume(run, lock=threading.Lock()).train().episodes == 2
 
 
-def test_what_the_script_set_before_training_outlasts_a_new_budget_and_can_be_set_anew():
-    agent = make_agent("run.dir=run", cls=Bonus)
+class Mixin:
+    def __init__(self, config):
+        super().__init__(config)
+        self.doubled = 0
+
+
+class Mixed(Mixin, PPO):
+    pass
+
+
+@pytest.mark.parametrize("kind", [Bonus, Mixed])
+def test_what_the_script_set_outlasts_a_new_budget_and_can_be_set_anew(kind):
+    agent = make_agent("run.dir=run", cls=kind)
     agent.doubled = 7
     agent.network.value_head.requires_grad_(False)
     agent.train()
-    again = resumed(Bonus, *LONGER)
-    assert again.doubled == resumed(Bonus, "ppo.total_steps=192").doubled == 7
+    again = resumed(kind, *LONGER)
+    assert again.doubled == resumed(kind, "ppo.total_steps=192").doubled == 7
     assert same_weights(weights(agent.network.value_head), weights(again.network.value_head))
-    changed = Bonus.resume("run")
+    changed = kind.resume("run")
     changed.doubled = 8
     changed.train()
     assert changed.doubled == 8
@@ -390,14 +533,18 @@ def test_inside_an_object_a_copy_of_an_option_follows_its_override_and_a_path_it
             gain: float = 1.0
 
         def on_train_start(self):
-            self.helper = RunningTotal()
+            self.helper, self.recent = (
+                RunningTotal(),
+                collections.deque(maxlen=int(self.options.gain)),
+            )
             self.helper.gain, self.helper.file = self.options.gain, self.run_dir / "notes"
 
         def on_iteration_start(self):
-            self.helper()
+            self.recent.append(self.helper())
 
     trained("run.dir=first", cls=Agent)
     Path("first").rename("run")
     assert resumed(Agent).helper.file == Path("run/notes")
-    helper = resumed(Agent, "options.gain=3", *LONGER).helper
-    assert vars(helper) == {"total": 5, "gain": 3, "file": Path("run/notes")}
+    agent = resumed(Agent, "options.gain=3", *LONGER)
+    assert list(agent.recent) == [4, 5]
+    assert vars(agent.helper) == {"total": 5, "gain": 3, "file": Path("run/notes")}
