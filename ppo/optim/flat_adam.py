@@ -119,13 +119,13 @@ class FlatAdam(GradientStep):
         if (layout := [list(map(id, group["params"])) for group in groups]) != self._layout:
             self._allocate()
             self._layout = layout
-        for parameter, (weight, *slots) in zip(self.parameters, self._slots, strict=True):
+        for parameter, (weight, *state_views) in zip(self.parameters, self._views, strict=True):
             if parameter.untyped_storage() is not weight.untyped_storage():
                 parameter.data = weight.copy_(parameter)
             state = self.optimizer.state[parameter]
-            for name, slot in zip(_STATE, slots, strict=True):
-                if state.get(name) is not slot:
-                    state[name] = slot.copy_(state[name]) if name in state else slot.zero_()
+            for name, view in zip(_STATE, state_views, strict=True):
+                if state.get(name) is not view:
+                    state[name] = view.copy_(state[name]) if name in state else view.zero_()
         for rate, group in zip(self._rates, groups, strict=True):
             rate.fill_(group["lr"])
         self._find_segments([0] * len(self.parameters) if is_new else self._counts.tolist())
@@ -146,7 +146,8 @@ class FlatAdam(GradientStep):
         self._rates = [first.new_zeros(()) for _ in self.optimizer.param_groups]
         # The axes of each weight from outermost to innermost, which keeps channels_last as it is.
         self._orders = [None if p.is_contiguous() else p.dim_order() for p in parameters]
-        self._slots = list(zip(*map(self._views, self._flat), self._counts, strict=True))
+        # For each parameter, its weights and then the entries of _STATE, in the flat vectors.
+        self._views = list(zip(*map(self._split, self._flat), self._counts, strict=True))
         self._spans: list[tuple[int, int, int]] | None = None
 
     def _find_segments(self, counts: list[float]) -> None:
@@ -175,7 +176,7 @@ class FlatAdam(GradientStep):
             self._segments.append(_Segment(group, weights, mean, square, self._counts[first]))
         self._segment_sizes = [len(segment.weights) for segment in self._segments]
 
-    def _views(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:
+    def _split(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:
         """Yield each parameter's part of a flat vector, with its shape and memory layout."""
         parts = flat.split([parameter.numel() for parameter in self.parameters])
         for part, parameter, order in zip(parts, self.parameters, self._orders, strict=True):

@@ -166,7 +166,9 @@ class LearningRates:
     def state_dict(self) -> dict[str, Any] | None:
         return None if self.scheduler is None else self.scheduler.state_dict()
 
-    def load(self, optimizer: dict[str, Any], state: Any, before: Config, iteration: int) -> None:
+    def load(
+        self, optimizer_state: dict[str, Any], scheduler_state: Any, before: Config, iteration: int
+    ) -> None:
         """Restore the optimizer and its rates, which were saved under the config `before`."""
         now, groups = self._config, self._optimizer.param_groups
         same = _rate_schedules(now) == _rate_schedules(before)
@@ -175,14 +177,14 @@ class LearningRates:
             merged = [
                 {k: v for k, v in saved.items() if k not in kept}
                 | {k: v for k, v in current.items() if k in kept}
-                for saved, current in zip(optimizer["param_groups"], groups, strict=True)
+                for saved, current in zip(optimizer_state["param_groups"], groups, strict=True)
             ]
-            self._optimizer.load_state_dict(optimizer | {"param_groups": merged})
+            self._optimizer.load_state_dict(optimizer_state | {"param_groups": merged})
         except ValueError as error:
             raise ConfigError(f"the saved optimizer does not fit this agent's: {error}") from None
         if self.scheduler is not None:
             if same:
-                self.scheduler.load_state_dict(state)
+                self.scheduler.load_state_dict(scheduler_state)
             moved = now.iterations != before.iterations or self.scheduler.last_epoch != iteration
             if moved or not same:
                 seek(self.scheduler, iteration)

@@ -41,7 +41,9 @@ class ScheduledValues(dict[str, torch.Tensor]):
         """Advance every schedule by one iteration."""
         self.iteration += 1
         for name, scheduler in self.schedulers.items():
-            if scheduler.value != scheduler.step():
+            before = scheduler.value
+            scheduler.step()
+            if scheduler.value != before:  # otherwise, what a hook wrote stays
                 self[name].fill_(scheduler.value)
 
     def is_zero(self, name: str) -> bool:
