@@ -7,7 +7,7 @@ from torch.optim import Optimizer
 from ppo.assembly.parts import Parts
 from ppo.engines.choice import EngineChoice
 from ppo.engines.loop import RowLoop, RowStep
-from ppo.engines.table import FALLBACK
+from ppo.engines.table import ENGINES, FALLBACK
 from ppo.errors import ConfigError
 from ppo.optim.flat_adam import gradient_step_for
 from ppo.optim.learning_rate import LearningRates
@@ -35,7 +35,7 @@ def build_learner(
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())
     with config.origin.locating():
-        if choice.replays and gradient_step.obstacle:
+        if ENGINES[choice.name].replays and gradient_step.obstacle:
             if choice.required:
                 raise ConfigError(gradient_step.obstacle, "run.engine")
             choice = EngineChoice(FALLBACK, gradient_step.obstacle)
@@ -51,9 +51,6 @@ def build_learner(
         owners=modules.owners,
         note_writes=parts.scheduled.note_writes,
     )
-    engine.follower = acting = parts.collector.actor.engine
-    if can_change:
-        acting.program.probe = acting.program.step  # a hook may change the network before it acts
-        acting.program.trusts_owners = choice.replays  # then `engine` notices any other change
+    parts.collector.actor.engine.follow(engine)  # both steps run the network
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

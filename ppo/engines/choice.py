@@ -24,11 +24,6 @@ class EngineChoice:
     required: bool = False  # fail instead of falling back
     tolerance: float = 1e-2  # relative, for the proof against the eager step
 
-    @property
-    def replays(self) -> bool:
-        """Whether the engine runs a recording in place of the step's Python."""
-        return ENGINES[self.name].build is not None
-
 
 EAGER = EngineChoice(FALLBACK, "there is nothing lasting to capture")
 

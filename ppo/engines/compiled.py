@@ -7,7 +7,7 @@ import sys
 import torch
 from torch import fx
 
-from ppo.engines.kind import EngineKind, Step, Workload
+from ppo.engines.kind import EngineKind, StepFunction, Workload
 from ppo.optim.adam_kernel import plain_adam
 from ppo.system import torch_compat
 
@@ -15,7 +15,7 @@ from ppo.system import torch_compat
 _MOSTLY_ARITHMETIC = 200_000_000
 
 
-def _compile(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Step:
+def _compile(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> StepFunction:
     # Inductor can only call the fused kernel on copies; plain arithmetic it can merge.
     torch_compat.replace_fused_adam(graph, plain_adam)
     return torch_compat.compile_with_inductor(graph, inputs)

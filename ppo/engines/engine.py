@@ -24,18 +24,28 @@ class Engine:
         self.name, self.reason = choice.name, choice.reason
         self.kind = ENGINES[choice.name]
         self.step = program.step
-        # An engine that runs some of the same Python, and so must fall back along with this one.
-        self.follower: Engine | None = None
         self.fallback: str | None = None  # why the engine that was chosen gave way
         self.rebuilds = 0
         self._choice = choice
         self._rehearser = Rehearser(program)
         self._built = False
+        self._follower: Engine | None = None
 
     @property
     def replays(self) -> bool:
         """Whether `step` runs a recording in place of the program's Python."""
-        return self.kind.build is not None
+        return self.kind.replays
+
+    def follow(self, leader: "Engine") -> None:
+        """Tie this engine to one whose step runs some of the same Python, such as the network's.
+
+        It falls back whenever `leader` does, and its step can change if the leader's can.
+        """
+        leader._follower = self
+        if leader.program.can_change:
+            self.program.can_change = True
+            # A leader that replays is rehearsed, and so notices what the owners do not show.
+            self.program.trusts_owners = leader.replays
 
     def prepare(self) -> None:
         """Build and prove a fast step the first time; later, check that it is still right."""
@@ -52,11 +62,11 @@ class Engine:
             self._give_up(f"{type(error).__name__}: {cause}", error)
 
     def use_eager(self, reason: str) -> None:
-        """Run the program's own Python from now on, in the follower too."""
+        """Run the program's own Python from now on, also in an engine that follows this one."""
         self.name, self.kind, self.step = FALLBACK, ENGINES[FALLBACK], self.program.step
         self.reason = self.fallback = reason
-        if self.follower is not None and self.follower.replays:
-            self.follower.use_eager(reason)
+        if self._follower is not None and self._follower.replays:
+            self._follower.use_eager(reason)
 
     def _give_up(self, cause: str, error: Exception) -> None:
         line = f"The {self.name} engine cannot run the {self.program.name}: {cause}."
@@ -75,13 +85,13 @@ class Engine:
                 )
             self.rebuilds += 1
             self._built = False
-        if self._built and program.probe is None:
+        if self._built and not program.can_change:
             return
         with program.rehearsing(), program.mode(), self._rehearser.undoing_on_failure():
-            if not self._built:
+            if self._built:
+                self._rehearser.verify()
+            else:
                 self._build()
-            elif program.probe is not None:
-                self._rehearser.verify(program.probe)
 
     def _build(self) -> None:
         assert self.kind.build is not None

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import torch
 from torch import fx
 
-from ppo.engines.kind import EngineKind, Step, Workload
+from ppo.engines.kind import EngineKind, StepFunction, Workload
 
 _STEPS_WORTH_A_GRAPH = 200
 _WARM_UP_STEPS = 3  # cuBLAS and cuDNN set themselves up on first use, which a capture cannot hold
 
 
-def capture_cuda_graph(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> Step:
+def capture_cuda_graph(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> StepFunction:
     """Capture a recorded step, so that it takes one launch."""
     device = next(tensor.device for tensor in inputs if tensor.is_cuda)
     if not all(tensor.is_cuda for tensor in inputs):

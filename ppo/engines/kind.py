@@ -7,7 +7,7 @@ from typing import Protocol
 import torch
 from torch import fx
 
-Step = Callable[[], Sequence[torch.Tensor]]
+StepFunction = Callable[[], Sequence[torch.Tensor]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Workload:
 
 
 class Builder(Protocol):
-    def __call__(self, graph: fx.GraphModule, inputs: list[torch.Tensor], /) -> Step:
+    def __call__(self, graph: fx.GraphModule, inputs: list[torch.Tensor], /) -> StepFunction:
         """Return a function that does `graph(*inputs)`, with all its writes, and without gradients.
 
         It may run the graph, since its writes are undone. Any exception means "cannot be built".
@@ -49,3 +49,8 @@ class EngineKind:
     drawback: Callable[[Workload], str | None] = no_objection
     # The reason that `auto` gives for choosing it. `{calls}` is filled in.
     benefit: str = ""
+
+    @property
+    def replays(self) -> bool:
+        """Whether it runs a recording in place of the step's Python."""
+        return self.build is not None

@@ -1,7 +1,7 @@
 """A step applied to each row of a tensor, with its results gathered on the device."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -17,12 +17,21 @@ RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
 class RowLoop(Engine):
     """Runs `step`, which maps a row to named scalars, on one row after another.
 
-    `can_change` says that the step's Python may come to do something else, and so must be
-    watched. The other arguments are those of `Program`.
+    `name` and the keyword arguments are the fields of `Program`, which explains them.
     """
 
     def __init__(
-        self, name: str, step: RowStep, choice: EngineChoice, *, can_change: bool, **others: Any
+        self,
+        name: str,
+        step: RowStep,
+        choice: EngineChoice,
+        *,
+        can_change: bool,
+        settings: Callable[[], Any] = tuple,
+        owners: Callable[[], Iterable[object]] = tuple,
+        mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext,
+        note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None,
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
@@ -35,8 +44,17 @@ class RowLoop(Engine):
             with torch.no_grad():
                 return [torch.stack(list(results.values()))]
 
-        probe = stacked if can_change else None
-        super().__init__(Program(name, stacked, probe, **others), choice)
+        program = Program(
+            name,
+            stacked,
+            can_change=can_change,
+            settings=settings,
+            owners=owners,
+            mode=mode,
+            rehearsing=rehearsing,
+            note_writes=note_writes,
+        )
+        super().__init__(program, choice)
 
     def start(self, row: torch.Tensor) -> None:
         """Get ready for a series of `run`s. `row` is a real one, to prove a fast step on."""

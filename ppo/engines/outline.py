@@ -7,20 +7,20 @@ it holds hooks or custom functions; a step with those has no outline.
 """
 
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
 
 import numpy as np
 import torch
-from torch.autograd.function import BackwardCFunction
 from torch.overrides import TorchFunctionMode
 
-from ppo.engines.kind import Step
+from ppo.engines.kind import StepFunction
 from ppo.engines.recording import Recording
 from ppo.engines.snapshot import is_users
 from ppo.errors import warn
-from ppo.system.torch_compat import has_gradient_hooks
+from ppo.system.torch_compat import has_gradient_hooks, is_custom_backward
 
 _SIMPLE, _SEQUENCES = {int, float, bool, str, type(None), torch.dtype}, (tuple, list)
 # What these return can only matter through the arguments of later calls.
@@ -58,31 +58,47 @@ class _Finished(_Stop):
 
 
 def can_outline() -> bool:
-    """Return whether this torch shows a tensor's hooks, and warn if it does not."""
-    try:
+    """Return whether this torch shows the Python in a backward pass, and warn if it does not."""
+    for hidden, shows in ("a tensor's hooks", _shows_hooks), ("custom functions", _shows_functions):
+        with suppress(Exception):  # a private name may fail in any way
+            if shows():
+                continue
+        warn(f"torch {torch.__version__} hides {hidden}. Using a slower check for changes.")
+        return False
+    return True
+
+
+def _shows_hooks() -> bool:
+    tensor = torch.zeros((), requires_grad=True)
+    before = has_gradient_hooks(tensor)
+    tensor.register_hook(torch.neg)
+    return has_gradient_hooks(tensor) and not before
+
+
+def _shows_functions() -> bool:
+    class Negate(torch.autograd.Function):
+        @staticmethod
+        def forward(context: Any, tensor: torch.Tensor) -> torch.Tensor:
+            return -tensor
+
+    with torch.inference_mode(False), torch.enable_grad():
         tensor = torch.zeros((), requires_grad=True)
-        before = has_gradient_hooks(tensor)
-        tensor.register_hook(torch.neg)
-        if has_gradient_hooks(tensor) and not before:
-            return True
-    except Exception:  # a private attribute may fail in any way
-        pass
-    warn(f"torch {torch.__version__} hides a tensor's hooks. Using a slower check for changes.")
-    return False
+        custom, built_in = Negate.apply(tensor), -tensor  # type: ignore[no-untyped-call]
+    return is_custom_backward(custom.grad_fn) and not is_custom_backward(built_in.grad_fn)
 
 
-def take_outline(step: Step, recording: Recording) -> Outline | None:
+def take_outline(step: StepFunction, recording: Recording) -> Outline | None:
     """Run a recorded step and return its outline, if it has one. The caller undoes its writes."""
     outline = Outline(recording.outside_storages)
     return outline if _run(step, _Taker(outline)) else None
 
 
-def follows_outline(step: Step, outline: Outline) -> bool:
+def follows_outline(step: StepFunction, outline: Outline) -> bool:
     """Return whether a step still makes the calls of its outline. No tensor changes."""
     return not any(map(has_gradient_hooks, outline.weights)) and _run(step, _Checker(outline))
 
 
-def _run(step: Step, outliner: "_Outliner") -> bool:
+def _run(step: StepFunction, outliner: "_Outliner") -> bool:
     try:
         with (
             torch.set_grad_enabled(torch.is_grad_enabled()),  # a stopped step cannot set it back
@@ -143,10 +159,8 @@ class _Outliner(TorchFunctionMode):
         if isinstance(value, torch.Tensor):
             if id(value) in self._made:
                 return self._made[id(value)]
-            if (
-                value.untyped_storage() not in self.outline.storages
-            ):  # such as a wrapped NumPy array
-                raise _Stop
+            if value.untyped_storage() not in self.outline.storages:
+                raise _Stop  # such as a wrapped NumPy array
             layout = value.data_ptr(), value.shape, value.stride(), value.dtype
             return layout, value.requires_grad, value.is_leaf
         if isinstance(value, _SEQUENCES):
@@ -194,7 +208,7 @@ def _weights_below(outputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
     while waiting:
         if (node := waiting.pop()) not in seen:
             seen.add(node)
-            if isinstance(node, BackwardCFunction):
+            if is_custom_backward(node):
                 raise _Stop
             waiting.extend(earlier for earlier, _ in node.next_functions)
             if not node.next_functions:

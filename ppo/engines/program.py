@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ppo.engines.kind import Step
+from ppo.engines.kind import StepFunction
 
 
 @dataclass
@@ -15,10 +15,10 @@ class Program:
     """A step that reads and writes tensors of its own, always the same ones."""
 
     name: str
-    step: Step
-    # The step again, if its Python may come to do something else. It is then tried out in every
+    step: StepFunction
+    # Whether the step's Python may come to do something else. It is then rehearsed in every
     # `prepare`, and must still make the calls that were recorded.
-    probe: Step | None = None
+    can_change: bool = False
     # The Python values that the framework's part of the step depends on. If they change, the fast
     # step is built again.
     settings: Callable[[], Any] = tuple
@@ -30,5 +30,5 @@ class Program:
     rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext
     # Is told which memory the step writes to, before the step is recorded for good.
     note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None
-    # Whether the probe may be skipped while it calls no user's code and the owners are unchanged.
+    # Whether rehearsals may be skipped while it calls no user's code and the owners are unchanged.
     trusts_owners: bool = False

@@ -2,12 +2,14 @@
 
 import torch
 
-from ppo.engines.kind import Builder, Step
+from ppo.engines.kind import Builder, StepFunction
 from ppo.engines.recording import CaptureError, Recording, rehearsal
 from ppo.system.seeding import preserved_torch_randomness
 
 
-def build_proven(step: Step, recorded: Recording, build: Builder, tolerance: float) -> Step:
+def build_proven(
+    step: StepFunction, recorded: Recording, build: Builder, tolerance: float
+) -> StepFunction:
     """Return the fast form of a recorded step, or raise. Tensors and random state are put back.
 
     Both forms take two steps on real data: the second shows that the first repeats, and starts

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 from torch.overrides import TorchFunctionMode
 
-from ppo.engines.kind import Step
+from ppo.engines.kind import StepFunction
 from ppo.errors import PPOError
 from ppo.system import torch_compat
 from ppo.system.seeding import preserved_torch_randomness
@@ -135,7 +135,7 @@ class Recording:
         self._gradients: list[tuple[torch.Tensor, torch.Tensor | None]] = []  # (leaf, its .grad)
 
     def record(
-        self, step: Step, within: AbstractContextManager[Any] | None = None
+        self, step: StepFunction, within: AbstractContextManager[Any] | None = None
     ) -> Sequence[torch.Tensor]:
         """Run the step, inside the context `within` if one is given, and return its outputs."""
         try:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 import torch
 
 from ppo.engines.effects import Effects, FunctionCache
-from ppo.engines.kind import Step
 from ppo.engines.outline import Outline, can_outline, follows_outline, take_outline
 from ppo.engines.program import Program
 from ppo.engines.recording import CaptureError, Recording, check_recording_works, rehearsal
@@ -34,8 +33,9 @@ class Rehearser:
         self._effects: list[Effects] = []
         self._recorded = Recording()
         self._outline: Outline | None = None
-        self._outlines = False  # whether an outline is worth trying
-        self._owned: list[object] | None = None  # the owners' attributes, if they alone matter
+        self._can_outline = False  # whether an outline is worth trying
+        # The owners' attributes, if nothing else can change what the step does.
+        self._owner_values: list[object] | None = None
 
     @contextmanager
     def undoing_on_failure(self) -> Iterator[None]:
@@ -52,9 +52,9 @@ class Rehearser:
     def record(self) -> Recording:
         """Return the recording of the step as it runs once its caches are filled."""
         check_recording_works()
-        first = self._try(self._program.step)
+        first = self._try()
         self._program.note_writes(first.recording.written)
-        second = self._try(self._program.step)
+        second = self._try()
         if second.effect is not None:
             raise second.effect
         is_repeat = first.effect is None and first.recording.has_calls_of(second.recording)
@@ -62,38 +62,45 @@ class Rehearser:
             raise first.effect or CaptureError("its second call does not do what its first did")
         self._recorded, self._outline = second.recording, None
         self._note_owners()
-        self._outlines = self._program.probe is not None and can_outline()
+        self._can_outline = self._program.can_change and can_outline()
         return self._recorded
 
-    def verify(self, probe: Step) -> None:
-        """Raise CaptureError unless the step still does what was recorded, and nothing else."""
-        if self._owned is not None:
-            owned = _attribute_values(self._program.owners())
-            if len(owned) == len(self._owned) and all(map(operator.is_, owned, self._owned)):
+    def verify(self) -> None:
+        """Raise CaptureError unless the step still does what was recorded, and nothing else.
+
+        There are three checks, from the cheapest to the dearest. The first to pass is enough.
+        """
+        # 1. Without running the step: it calls no user's code, and its owners are as they were.
+        if self._owner_values is not None:
+            now, before = _attribute_values(self._program.owners()), self._owner_values
+            if len(now) == len(before) and all(map(operator.is_, now, before)):
                 return
-        if self._outline is not None and self._follows(probe, self._outline):
+        # 2. Running its Python but computing nothing: it makes the torch calls of its outline.
+        if self._outline is not None and self._follows(self._outline):
             return
-        if self._try(probe, self._recorded).effect is not None:  # it may only have filled a cache
-            effect = self._try(probe, self._recorded).effect
+        # 3. A full rehearsal against the recording. Only this check can reject the step.
+        if self._try(self._recorded).effect is not None:  # it may only have filled a cache
+            effect = self._try(self._recorded).effect
             if effect is not None:
                 raise effect
+        # The step is still right, so renew what the cheaper checks compare with.
         self._note_owners()
         self._outline = None
-        if self._outlines and self._owned is None:
-            self._outline = self._take_outline(probe)
-            self._outlines = self._outline is not None
+        if self._can_outline and self._owner_values is None:
+            self._outline = self._take_outline()
+            self._can_outline = self._outline is not None
 
     def _note_owners(self) -> None:
-        self._owned = None
+        self._owner_values = None
         if self._program.trusts_owners and not self._effects[-1].saw_users_code:
-            self._owned = _attribute_values(self._program.owners())
+            self._owner_values = _attribute_values(self._program.owners())
 
-    def _try(self, step: Step, expected: Recording | None = None) -> _Trial:
+    def _try(self, expected: Recording | None = None) -> _Trial:
         """Record one call, and undo what it does to tensors, but not to Python state."""
         effects = Effects(self._functions, self._program.owners())
         self._effects.append(effects)
         with rehearsal(expected) as recording:
-            outputs = recording.record(step, within=effects.watching())
+            outputs = recording.record(self._program.step, within=effects.watching())
             results = []
             if expected is None:
                 tensors = [*outputs, *(now for now, _ in recording.written.values())]
@@ -101,20 +108,20 @@ class Rehearser:
                 results += [torch.rand((), device=tensor.device) for tensor in tensors[:1]]
         return _Trial(recording, results, effects.error())
 
-    def _take_outline(self, probe: Step) -> Outline | None:
+    def _take_outline(self) -> Outline | None:
         self._recorded.keep_current_values()
         try:
             with preserved_torch_randomness():
-                return take_outline(probe, self._recorded)
+                return take_outline(self._program.step, self._recorded)
         finally:
             self._recorded.undo_writes()
 
-    def _follows(self, probe: Step, outline: Outline) -> bool:
+    def _follows(self, outline: Outline) -> bool:
         """Return whether the step follows its outline without effects. Any it has are undone."""
         effects = Effects(self._functions, thorough=False)
         try:
             with effects.watching():
-                follows = follows_outline(probe, outline)
+                follows = follows_outline(self._program.step, outline)
         except CaptureError:
             follows = False
         if effects.error() is None:

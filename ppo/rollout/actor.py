@@ -83,7 +83,7 @@ class Actor:
         program = Program(
             "acting step",
             self._step,
-            None if type(network) is ActorCritic else self._step,
+            can_change=type(network) is not ActorCritic,
             settings=lambda: [weight.data_ptr() for weight in weights],
             owners=network.modules,
         )

@@ -86,6 +86,13 @@ def has_gradient_hooks(tensor: torch.Tensor) -> bool:
     return bool(tensor._backward_hooks)
 
 
+def is_custom_backward(node: object) -> bool:
+    """Return whether a node of a backward pass belongs to a `torch.autograd.Function`."""
+    from torch.autograd.function import BackwardCFunction
+
+    return isinstance(node, BackwardCFunction)
+
+
 def compile_with_inductor(
     graph: fx.GraphModule, inputs: list[torch.Tensor]
 ) -> Callable[[], Sequence[torch.Tensor]]:

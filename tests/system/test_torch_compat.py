@@ -101,12 +101,24 @@ def test_without_inductor_the_run_is_eager(damage, eager, monkeypatch):
     assert_same_run(with_one_line("Using the eager engine", AUTO), eager)
 
 
-def test_without_a_view_of_hooks_every_check_is_a_full_one(eager, monkeypatch):
+def hide_hooks(patch):
+    patch.setattr(torch.Tensor, "_backward_hooks", property(lambda _: None), raising=False)
+
+
+def hide_custom_functions(patch):
+    patch.setattr("ppo.engines.outline.is_custom_backward", lambda node: False)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [hide_hooks, without("torch.autograd.function.BackwardCFunction"), hide_custom_functions],
+)
+def test_without_a_view_of_the_backward_pass_every_check_is_a_full_one(damage, eager, monkeypatch):
     class Agent(PPO):
         pass
 
     replay_recordings(monkeypatch)
-    monkeypatch.setattr(torch.Tensor, "_backward_hooks", property(lambda _: None), raising=False)
+    damage(monkeypatch)
     agent = with_one_line("slower check", AUTO, cls=Agent)
     assert agent.engine.name == "compiled"
     assert_same_run(agent, eager)
@@ -117,6 +129,7 @@ def test_the_package_imports_without_the_private_names():
         "-c",
         "import torch, torch.utils._python_dispatch as dispatch\n"
         "del dispatch.TorchDispatchMode, torch._fused_adam_, torch._fused_adamw_\n"
+        "del torch.autograd.function.BackwardCFunction\n"
         "from ppo import PPO",
     )
     assert result.returncode == 0, result.stderr
