@@ -36,7 +36,7 @@ class GradientStep:
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
         """Descend on `loss`, and return the gradient's norm before clipping."""
-        self.optimizer.zero_grad()  # a hook's own backward pass may have left gradients
+        self.optimizer.zero_grad()
         loss.backward()
         if self.ranks.size > 1:
             loss = self.ranks.mean(loss.detach())
@@ -50,7 +50,6 @@ class GradientStep:
         self._halt_if(veto, loss, norm)
         if not self.halted:
             self.optimizer.step()
-        self.optimizer.zero_grad()  # no gradient stays in `.grad`, whichever the optimizer
         return norm
 
     def settings(self) -> Any:

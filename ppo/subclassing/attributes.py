@@ -21,7 +21,7 @@ from ppo.subclassing.outside import fingerprints, outside_values
 from ppo.subclassing.reflection import Names, is_from_library
 from ppo.subclassing.restoring import ObjectRestorer
 from ppo.subclassing.saving import ObjectSaver
-from ppo.subclassing.slots import Slots, read_slots
+from ppo.subclassing.slots import Slots, read_slots, rearranged
 
 
 @dataclass
@@ -55,7 +55,7 @@ class AgentAttributes:
         self._initial: dict[str, Any] = {}
         self._initial_names: set[str] = set()
         self._initial_outside: dict[str, str] = {}
-        self._initial_places: dict[Tensor, str] = {}
+        self._initial_owners: dict[str, Any] = {}
         self._warned_of: set[str] = set()
 
     def note_constructed(self) -> None:
@@ -79,7 +79,7 @@ class AgentAttributes:
         snapshot = self._snapshot()
         self._initial, self._initial_names = snapshot.saved, set(snapshot.slots.values)
         self._initial_outside = self._fingerprints(snapshot)
-        self._initial_places = _places_of_weights(snapshot)
+        self._initial_owners = snapshot.slots.owners
 
     def state_dict(self, adopted: set[Tensor]) -> dict[str, Any]:
         """Return the saved form. `adopted` are the parameters that PPO's optimizer was offered."""
@@ -91,7 +91,6 @@ class AgentAttributes:
             if name in self._initial
         }
         skipped = self._settings_to_skip(now, unchanged)
-        places = _places_of_weights(now).items()
         outside = {
             name: digest
             for name, digest in self._fingerprints(now).items()
@@ -105,9 +104,7 @@ class AgentAttributes:
             "from_script": sorted(self._from_script),
             "arguments": self._arguments,
             "outside": outside,
-            "moved": [
-                name for weight, name in places if name != self._initial_places.get(weight, name)
-            ],
+            "rearranged": rearranged(self._initial_owners, now.slots.owners),
             "is_format_2": False,
         }
 
@@ -155,10 +152,10 @@ class AgentAttributes:
         for name in wanted.keys() & after.saved.keys():
             if state["unchanged"].get(name) is True:
                 self._initial[name] = after.saved[name]
-        if state["moved"]:  # the optimizer's state would go to the weights that began there
+        if state["rearranged"]:
             reasons.append(
-                f"self.{state['moved'][0]} was moved there in training. Keep a nested module in "
-                "its place, and choose among several by an index"
+                f"training had put something else at self.{state['rearranged'][0]}. Keep layers "
+                "and nested modules in their places, and choose among several by an index"
             )
         reasons += self._reordered_sets(wanted, after)
         return reasons + self._lost_arguments(state["arguments"]) + self._lost_outside(state, after)
@@ -278,9 +275,3 @@ def _is_torchs_wrapper(now: _SavedSlots, name: str) -> bool:
     """Return whether a slot belongs to a module such as the one that torch.compile returns."""
     owner = now.slots.owners[name.rpartition(".")[0]]
     return not type(owner).__module__.startswith(("torch.nn.", "ppo."))
-
-
-def _places_of_weights(now: _SavedSlots) -> dict[Tensor, str]:
-    """Return the name of each weight that learns. Only a nested module's can change."""
-    owners = now.slots.owners.items()
-    return {v: name for name, v in owners if isinstance(v, Tensor) and v.requires_grad}

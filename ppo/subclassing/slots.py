@@ -128,3 +128,21 @@ def _add_member(slots: Slots, name: str, member: Any) -> None:
 
 def _is_simple(value: Any) -> bool:
     return all(map(_is_simple, value)) if type(value) is tuple else type(value) in SCALARS
+
+
+def rearranged(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """Compare two `Slots.owners`, and return the places whose change a resume cannot repeat.
+
+    Those are a layer that was added or has another class, and a weight that learns and has moved,
+    since the optimizer's state would go to the weight that began there.
+    """
+    first_places = {id(owner): name for name, owner in before.items()}
+    names = []
+    for name, owner in now.items():
+        parent = before.get(name.rpartition(".")[0])
+        if isinstance(owner, Tensor):
+            if owner.requires_grad and first_places.get(id(owner), name) != name:
+                names.append(name)
+        elif isinstance(parent, nn.Module) and type(owner) is not type(before.get(name)):
+            names.append(name)
+    return names

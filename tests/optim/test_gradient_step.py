@@ -107,14 +107,6 @@ def test_flat_adam_takes_the_steps_of_torchs_own(kind, decay):
     assert ours[0].weight.is_contiguous(memory_format=torch.channels_last)
 
 
-@pytest.mark.parametrize("build", OPTIMIZERS)
-@pytest.mark.parametrize("veto", [NO, YES], ids=["taken", "vetoed"])
-def test_a_step_leaves_no_gradient_behind(build, veto):
-    weight = nn.Parameter(torch.zeros(()))
-    assert gradient_step_for(build([weight]), None).step(weight * 3, veto) == 3
-    assert weight.grad is None
-
-
 def three_weights(kind):
     """Two weights in an optimizer, and a third that it has left out."""
     weights = [nn.Parameter(torch.linspace(1, 2, size)) for size in (3, 20, 5)]

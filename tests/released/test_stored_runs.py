@@ -11,11 +11,12 @@ import pytest
 import torch
 
 from ppo import PPO, PPOWarning, load_policy
+from ppo.records.migrations import FORMAT_VERSION
 from tests.harness import ROOT, read_json
 from tests.released.stored_runs import RESUMES, outcome, play, project_file, resume_copy
 
 SAVED = ROOT / "tests" / "saved_runs"
-RUNS = sorted(path.parent for path in SAVED.glob("release_*/*/config.yaml"))
+RUNS = sorted(path.parent for path in SAVED.glob("*/*/config.yaml"))
 SUBCLASS = SAVED / "release_0_1_0" / "subclass"
 RELATIVE, ABSOLUTE = 5e-4, 2e-5  # what another CPU's rounding may do
 ROUNDING = re.compile(r"the (CPU|torch version) was \S+( \S+)? and is now [^,]+, which rounds")
@@ -44,6 +45,7 @@ def approximately(value):
 def test_no_stored_run_is_missing():
     first = [run.name for run in RUNS if run.parent.name == "release_0_1_0"]
     assert first == ["nested_gru", "nested_lstm", "pixels", "subclass"]
+    assert SAVED / f"format_{FORMAT_VERSION}" / "subclass" in RUNS
 
 
 @every_run

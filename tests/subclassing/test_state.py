@@ -315,6 +315,11 @@ def swap_nested(agent):
     return 0
 
 
+def swap_layer(agent):
+    agent.kept[0] = nn.ReLU()
+    return 0
+
+
 def with_counter(agent):
     layer = nn.Identity()
     layer.ticks = itertools.count()
@@ -346,7 +351,8 @@ def snapshots(agent):
         (shaped(with_counter, lambda a: next(a.kept.ticks)), r"self\.kept\.ticks \(a count\)"),
         (shaped(lambda a: torch.zeros(9, 2), take_view), r"self\.row could not be rebuilt"),
         (shaped(lambda a: nn.Tanh(), lambda a: switch(a, nn.ReLU()) is None), r"self\.kept could"),
-        (shaped(lambda a: {"heads": two_heads(a)}, swap_nested), r"\[0\]\.weight was moved there"),
+        (shaped(lambda a: {"heads": two_heads(a)}, swap_nested), r"else at .*\[0\]\.weight"),
+        (shaped(lambda a: nn.Sequential(nn.Tanh()), swap_layer), r"else at self\.kept\.0"),
         (CountsElsewhere, r"toy_envs\.TALLY, the defaults or attributes of remembering"),
         (RewritesItsConfig, r"changed self\.config, which is not saved"),
         (DrawsFromASet, r"the set self\.seen has another order"),
