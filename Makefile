@@ -2,7 +2,8 @@ PYTHON ?= python3
 CONFIG ?= configs/cartpole.yaml
 VENV ?= .venv
 BIN := $(VENV)/bin
-# Python compiles the modules that are imported, which are a small share of those installed.
+# Python compiles and keeps the modules that are imported, a small share of those installed.
+unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/python -m pip install --no-compile -c constraints.txt -e
 
 .PHONY: install install-dev train tensorboard test lint format schema bench soak gpu-check

@@ -1,3 +1,4 @@
+import gc
 import multiprocessing
 import os
 import sys
@@ -7,6 +8,7 @@ import torch
 
 from tests.processes import warm_context
 
+gc.set_threshold(50_000, 20, 20)  # with torch loaded, a full collection takes as long as a test
 torch.set_num_threads(1)
 os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be alike everywhere
 
@@ -16,6 +18,7 @@ def _empty_folder(tmp_path, monkeypatch):
     """Every test works in an empty folder, and leaves the import path as it found it."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)  # no test cuts the power
     torch.manual_seed(0)
 
 

@@ -51,6 +51,7 @@ def _from_format_2(data: Checkpoint) -> None:
         attributes = rank["attributes"]
         described = (text.removeprefix("self.").partition(" (") for text in attributes["unsaved"])
         attributes["unsaved"] = {name: why.removesuffix(")") for name, _, why in described}
+        attributes.setdefault("unchanged", [])
         attributes |= {"arguments": None, "is_format_2": True}
 
 

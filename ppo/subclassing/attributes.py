@@ -253,7 +253,12 @@ class AgentAttributes:
         stepped = adopted.union(
             *(parameters_in(v) for _, v in now.found if isinstance(v, Optimizer))
         )
-        held = [(f"self.{name}", v) for name, v in now.found if not name.startswith("network.")]
+        direct = set(self._namespace.current_parts().values())  # a late one of these is an error
+        held = [
+            (f"self.{name}", value)
+            for name, value in now.found
+            if not name.startswith("network.") and value not in direct
+        ]
         held += [(name, value) for name, value in self._outside(now).items() if "." in name]
         for name, part in held:
             if name in self._warned_of or not isinstance(part, Learnable):

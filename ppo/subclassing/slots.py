@@ -56,8 +56,13 @@ class Slots:
             set_field(owner, attribute, value)
 
     def delete(self, name: str) -> None:
-        if name in self.values:
-            prefix, _, attribute = name.rpartition(".")
+        """Remove an attribute, or empty one of a module's tables of hooks."""
+        prefix, _, attribute = name.rpartition(".")
+        if name not in self.values:
+            return
+        if prefix and attribute in MODULE_INTERNALS:
+            self.values[name].clear()
+        else:
             delattr(self.owners[prefix], attribute)
 
     def has_owner(self, name: str) -> bool:
@@ -118,6 +123,8 @@ def _add_member(slots: Slots, name: str, member: Any) -> None:
             saved = member.state_dict().keys()
             fields |= {key: value for key, value in buffers.items() if key not in saved}
     for key, value in fields.items():
+        if key in MODULE_INTERNALS and isinstance(value, dict | set) and not value:
+            continue  # a module has a dozen tables of hooks, nearly always empty
         is_data = isinstance(value, ArrayDict) or hasattr(type(value), "state_dict")
         if package_of(type(value)) == "ppo" and not is_data:
             continue  # a description, such as the network's spec

@@ -40,16 +40,21 @@ EXAMPLES = f"python_path=[{ROOT / 'examples'}]"
         "env.backend=sync env.markov_length=3 env.action_repeat=2 ppo.clip.initial_value=1",
         "env.id=Pendulum-v1 ppo.std={decay_type: cosine, initial_value: 0.7} ppo.sde_steps=5 "
         "ppo.learning_rate={decay_type: adaptive, initial_value: 1e-3}",
-        "env.id=Acrobot-v1 ppo.learning_rate={decay_type: exponential, initial_value: 1e-2}",
-        "env.id=MountainCarContinuous-v0 env.backend=process env.workers=2",
-        "env.id=Taxi env.stuck={patience: 2, action: truncate}",
+        "env.id=Acrobot-v1 env.kwargs.max_episode_steps=40 "
+        "ppo.learning_rate={decay_type: exponential, initial_value: 1e-2}",
+        "env.id=MountainCarContinuous-v0 env.backend=process env.workers=2 "
+        "env.kwargs.max_episode_steps=40",
+        "env.id=Taxi env.kwargs.max_episode_steps=40 env.stuck={patience: 2, action: truncate}",
         "env.id=Blackjack-v1 network.memory=lstm",
         *EVERYTHING,
         f"{EXAMPLES} agent=kl_penalty:KLPenaltyPPO",
         f"{EXAMPLES} agent=intrinsic_reward:CuriousPPO",
         f"{EXAMPLES} env.id=tensor_env:Reach env.kwargs={{num_envs: 2, device: cpu}}",
         pytest.param("env.id=Hopper-v5", marks=needs("mujoco")),
-        pytest.param("env.id=MiniGrid-Dynamic-Obstacles-5x5-v0", marks=needs("minigrid")),
+        pytest.param(
+            "env.id=MiniGrid-Dynamic-Obstacles-5x5-v0 env.kwargs.max_steps=20",
+            marks=needs("minigrid"),
+        ),
     ],
 )
 def test_a_resumed_run_is_the_unbroken_one(overrides):

@@ -177,6 +177,18 @@ def add_third(agent):
     return agent.kept[0]
 
 
+def hooked(agent):
+    layer = nn.Identity()
+    agent.handle = layer.register_forward_hook(lambda module, inputs, output: 2 * output)
+    return layer
+
+
+def remove_hook(agent):
+    if agent.iteration == 1:
+        agent.handle.remove()
+    return agent.kept(1.0)
+
+
 def two_heads(agent):
     return [nn.Linear(1, 1), nn.Linear(1, 1)]
 
@@ -186,6 +198,7 @@ class Box(typing.Generic[typing.AnyStr], RunningTotal):
 
 
 KINDS = {
+    "hook that is removed": (hooked, remove_hook),
     "attribute that points at one module or another": (two_heads, choose_head),
     "modules that change places": (two_heads, swap_heads),
     "frozen target that is copied anew": (

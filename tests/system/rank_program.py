@@ -16,6 +16,8 @@ from tests.harness import EVERYTHING, make_agent, weights
 from tests.toy_envs import Counter, Faulty, Matching
 
 JOINED = "env.id=Pendulum-v1 env.num_envs=4 ppo.minibatch_size=64 ppo.epochs=3"
+MORTAL = ["env.id=Pendulum-v1", "agent=tests.system.rank_program:Mortal", "ppo.total_steps=192"]
+MORTAL += ["ppo.minibatch_size=16", "run.checkpoint_every=64", "eval.every=64"]
 
 
 class Uneven(PPO):
@@ -105,6 +107,7 @@ def main():
         "ppo.total_steps=1500 ppo.learning_rate=1e-2 eval.test_episodes=30", env=Matching
     )
     seen["score"] = learner.train().mean_return
+    make_agent(*MORTAL, "run.dir=unbroken").train()
     torch.save(seen, f"rank-{join_ranks().rank}.pt")
     talk_last_through_slow_threads()
 

@@ -10,7 +10,7 @@ import torch
 from ppo import PPO, PPOWarning, Rollout
 from tests.crashes import differences
 from tests.harness import TINY, column, make_agent, python, read_json, same_weights
-from tests.system.rank_program import JOINED, Sgd
+from tests.system.rank_program import JOINED, MORTAL, Sgd
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
 
@@ -35,9 +35,16 @@ def joined_update(kind, ranks):
     return agent, agent.update(rollout), both
 
 
-def test_ranks_agree_with_each_other_and_with_one_process_and_learn():
+def test_two_ranks_from_the_first_update_to_a_restart():
+    """One job serves both checks, since starting one takes most of their time."""
     done = torchrun("tests.system.rank_program")
     assert done.returncode == 0, done.stderr
+    Path("runs").rename("earlier")
+    check_that_a_dead_rank_ends_the_job_and_a_restart_resumes_exactly()
+    check_that_ranks_agree_with_each_other_and_with_one_process_and_learn()
+
+
+def check_that_ranks_agree_with_each_other_and_with_one_process_and_learn():
     first, second = ranks = [torch.load(f"rank-{rank}.pt") for rank in (0, 1)]
 
     for name, kind in ("adam", PPO), ("sgd", Sgd):
@@ -82,17 +89,9 @@ def test_ranks_solve_cartpole():
     assert read_json("run")["final"]["mean_return"] > 400
 
 
-def test_a_dead_rank_ends_the_job_and_a_restart_resumes_exactly():
-    settings = [
-        *TINY,
-        "env.id=Pendulum-v1",
-        "agent=tests.system.rank_program:Mortal",
-        "ppo.total_steps=192",
-    ]
-    settings += ["ppo.minibatch_size=16", "run.checkpoint_every=64", "eval.every=64"]
-    assert torchrun("ppo.train", *settings, "run.dir=unbroken").returncode == 0
+def check_that_a_dead_rank_ends_the_job_and_a_restart_resumes_exactly():
     Path("fuse").touch()
-    done = torchrun("ppo.train", *settings, restarts=1)
+    done = torchrun("ppo.train", *TINY, *MORTAL, restarts=1)
     assert done.returncode == 0, done.stderr
     assert "at step 64, exactly" in done.stdout
     assert done.stdout.count("Final score") == 1
