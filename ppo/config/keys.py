@@ -354,8 +354,10 @@ class RunConfig(Section):
     """Seeds everything. Different seeds share no env stream."""
     device: Annotated[str, AnyCase, Incidental, MachineSpecific] = "auto"
     """`auto`, `cpu`, `cuda` or `cuda:N`; see [devices](performance.md#devices)."""
-    engine: Annotated[Literal["auto", "eager", "compiled", "graph"], AnyCase, Incidental] = "auto"
-    """`auto`, `eager`, `compiled` or `graph`; see [engines](performance.md#engines)."""
+    engine: Annotated[
+        Literal["auto", "eager", "fused", "compiled", "graph"], AnyCase, Incidental
+    ] = "auto"
+    """`auto`, `eager`, `fused`, `compiled` or `graph`; see [engines](performance.md#engines)."""
     precision: Annotated[Literal["float32", "tf32", "bfloat16"], AnyCase] = "float32"
     """`tf32` allows TF32 matrix products on a GPU. `bfloat16` also runs the network's bodies in
     that type; heads, losses and weights stay float32."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import fx
@@ -19,6 +19,20 @@ class Workload:
     work: int  # the multiply-adds of one call
     ranks: int
     worth_compiling: int  # the number of calls from which a compilation pays
+    samples: int = 1  # of one call
+    precision: str = "float32"
+
+
+class NotCovered(Exception):
+    """Raised by a builder for something in a recording that it has no code for."""
+
+
+@runtime_checkable
+class Repeatable(Protocol):
+    """A fast step with one output, which can loop over many rows without returning to Python."""
+
+    def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
 
 
 class Builder(Protocol):

@@ -81,6 +81,21 @@ def written_arguments(operation: Any) -> list[tuple[int, str]]:
     ]
 
 
+def named_arguments(operation: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Return all arguments of a call of an operation by their names, the defaults included."""
+    declared = operation._schema.arguments
+    named = {argument.name: argument.default_value for argument in declared}
+    return named | dict(zip(named, args, strict=False)) | kwargs
+
+
+def only_makes_views(operation: Any) -> bool:
+    """Return whether an operation only gives another view of a tensor's memory."""
+    aten = torch.ops.aten
+    undeclared = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
+    in_place = (aten.squeeze_, aten.unsqueeze_, aten.t_, aten.transpose_, aten.detach_)
+    return bool(operation.is_view) or operation.overloadpacket in undeclared + in_place
+
+
 def has_gradient_hooks(tensor: torch.Tensor) -> bool:
     """Return whether a hook of `Tensor.register_hook` is in force on a tensor."""
     return bool(tensor._backward_hooks)

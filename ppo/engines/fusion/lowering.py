@@ -1,0 +1,108 @@
+"""Turning a recorded graph into statements."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import fx
+
+from ppo.engines.fusion.emitter import Emitter, view_of
+from ppo.engines.fusion.operations.table import OPERATIONS, Call, LeaveToTorch
+from ppo.engines.fusion.operations.torch_calls import GENERATOR
+from ppo.engines.fusion.statements import C_TYPES, Buffer, Statement, TorchCall, View, views_in
+from ppo.engines.kind import NotCovered
+from ppo.system import torch_compat
+
+
+def lower(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> tuple[list[Statement], list[View]]:
+    """Return the statements that do what the graph does, and the views of its outputs.
+
+    The graph is run once, so that torch itself gives every result's shape, strides and type.
+    """
+    lowering = _Lowering(graph)
+    for tensor in inputs:
+        lowering.view(tensor).buffer.storage = tensor.untyped_storage()
+    with torch.no_grad():
+        outputs = [lowering.view(tensor) for tensor in lowering.run(*inputs)]
+    for buffer in (view.buffer for view in outputs if view.buffer.is_temporary):
+        buffer.storage = torch.zeros(buffer.size, dtype=buffer.dtype).untyped_storage()
+    return _without_unused(lowering.code.statements), outputs
+
+
+class _Lowering(fx.Interpreter):
+    """Runs a graph, and applies each operation's rule."""
+
+    def __init__(self, graph: fx.GraphModule) -> None:
+        super().__init__(graph)
+        self.extra_traceback = False
+        self.code = Emitter()
+        self._buffers: WeakKeyDictionary[torch.UntypedStorage, Buffer] = WeakKeyDictionary()
+
+    def view(self, tensor: torch.Tensor) -> View:
+        if tensor.dtype not in C_TYPES:
+            raise NotCovered(f"tensors of {tensor.dtype} are not covered")
+        if not tensor.is_cpu or tensor.layout != torch.strided:
+            raise NotCovered("only dense tensors on the CPU are covered")
+        storage = tensor.untyped_storage()
+        if storage not in self._buffers:
+            self._buffers[storage] = Buffer(tensor.dtype, storage.nbytes() // tensor.itemsize)
+        if self._buffers[storage].dtype != tensor.dtype:
+            raise NotCovered("reading a tensor's memory as another dtype is not covered")
+        return view_of(tensor, self._buffers[storage])
+
+    def run_node(self, node: fx.Node) -> Any:
+        if node.op != "call_function" or node.target is operator.getitem:
+            return super().run_node(node)
+        try:
+            args, kwargs = self.fetch_args_kwargs_from_env(node)
+            args, kwargs = self._views(args), {k: self._views(v) for k, v in kwargs.items()}
+            result = super().run_node(node)
+            results = self._views(result if isinstance(result, tuple | list) else [result])
+            if not torch_compat.only_makes_views(node.target):
+                self._apply_rule(node.target, args, kwargs, results)
+        except NotCovered as error:
+            raise NotCovered(f"{error}{node.meta.get('place', '')}") from None
+        return result
+
+    def _views(self, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [self._views(item) for item in value]
+        return self.view(value) if isinstance(value, torch.Tensor) else value
+
+    def _apply_rule(
+        self, operation: Any, args: list[Any], kwargs: dict[str, Any], results: list[Any]
+    ) -> None:
+        namespace, _, name = operation.name().partition(".")[0].partition("::")
+        rule = OPERATIONS.get(name.removesuffix("_"))
+        if rule is None or namespace != "aten":
+            raise NotCovered(f"the operation {namespace}.{name} is not covered")
+        arguments = torch_compat.named_arguments(operation, args, kwargs)
+        written = [
+            view
+            for _, argument in torch_compat.written_arguments(operation)
+            for view in views_in(arguments[argument])
+        ]
+        try:
+            if written and not name.endswith("_"):  # an `out=`, which may also be an operand
+                raise LeaveToTorch
+            rule(self.code, Call(name.removesuffix("_"), arguments, results, bool(written)))
+        except LeaveToTorch:
+            reads = [view for value in arguments.values() for view in views_in(value)]
+            new = [None if result in written else result for result in results]
+            if torch.Tag.nondeterministic_seeded in operation.tags:
+                written.append(GENERATOR)
+            call = TorchCall(operation, args, kwargs, new, reads, written + views_in(new))
+            self.code.statements.append(call)
+
+
+def _without_unused(statements: Sequence[Statement]) -> list[Statement]:
+    """Drop the statements whose results nothing reads."""
+    needed: set[Buffer] = set()
+    kept = []
+    for statement in reversed(statements):
+        if any(not view.buffer.is_temporary or view.buffer in needed for view in statement.writes):
+            needed.update(view.buffer for view in statement.reads)
+            kept.append(statement)
+    return kept[::-1]

@@ -1,0 +1,95 @@
+"""Calling a compiled step."""
+
+import ctypes
+from collections.abc import Callable, Sequence
+from ctypes import c_long, c_void_p
+from functools import partial
+from typing import Any
+
+import torch
+
+from ppo.engines.fusion.memory import MemoryPlan
+from ppo.engines.fusion.statements import TorchCall, View
+
+_OUT_OF_RANGE = (
+    "An index is out of range for the tensor that it indexes. Set run.engine=eager to see where."
+)
+
+
+class NativeStep:
+    """Runs a step's native functions, and any calls of torch between them.
+
+    Every call returns the same tensors, with new values.
+    """
+
+    def __init__(
+        self,
+        library: ctypes.CDLL,
+        kernels: ctypes.CDLL,
+        pieces: Sequence[str | TorchCall],
+        memory: MemoryPlan,
+        outputs: Sequence[View],
+    ) -> None:
+        for name in "outer_products", "dot_products":
+            c_void_p.in_dll(library, name).value = ctypes.cast(kernels[name], c_void_p).value
+        self._storages = memory.storages
+        self._addresses = (c_void_p * len(memory.storages))()
+        self._outputs = [memory.tensor(view) for view in outputs]
+        self._pieces = [
+            partial(library[piece], self._addresses)
+            if isinstance(piece, str)
+            else _bind(piece, memory)
+            for piece in pieces
+        ]
+        self._repeat = None  # the native loop, if the whole step is one native function
+        if len(pieces) == 1 and isinstance(pieces[0], str):
+            repeat = kernels["repeat"]
+            copy = [c_void_p, c_void_p, c_long]
+            repeat.argtypes = [c_void_p, c_void_p, c_long, *copy, *copy]
+            self._repeat = partial(repeat, library[pieces[0]], self._addresses)
+
+    def __call__(self) -> list[torch.Tensor]:
+        self._look_up_addresses()
+        for piece in self._pieces:
+            if piece():
+                raise IndexError(_OUT_OF_RANGE)
+        return self._outputs
+
+    def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
+        (output,) = self._outputs
+        results = output.new_empty((len(rows), *output.shape))
+        if self._repeat is None or not (row.is_contiguous() and output.is_contiguous()):
+            for values, result in zip(rows, results, strict=True):
+                row.copy_(values)
+                result.copy_(self()[0])
+            return results
+        rows = rows.to(row).expand(len(rows), *row.shape).contiguous()
+        self._look_up_addresses()
+        inputs = rows.data_ptr(), row.data_ptr(), row.nbytes
+        if self._repeat(len(rows), *inputs, results.data_ptr(), output.data_ptr(), output.nbytes):
+            raise IndexError(_OUT_OF_RANGE)
+        return results
+
+    def _look_up_addresses(self) -> None:
+        """Ask for every address anew, since `share_memory_` or `resize_` can move a storage."""
+        self._addresses[:] = [storage.data_ptr() for storage in self._storages]
+
+
+def _bind(call: TorchCall, memory: MemoryPlan) -> Callable[[], None]:
+    """Return a function that makes a call of torch on the planned memory."""
+
+    def tensors(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [tensors(item) for item in value]
+        return memory.tensor(value) if isinstance(value, View) else value
+
+    args, kwargs = tensors(call.args), {name: tensors(x) for name, x in call.kwargs.items()}
+    targets = [(index, x) for index, x in enumerate(tensors(call.results)) if x is not None]
+
+    def run() -> None:
+        results = call.function(*args, **kwargs)
+        for index, target in targets:
+            target.copy_(results[index] if isinstance(results, tuple | list) else results)
+
+    return run
