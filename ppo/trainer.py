@@ -145,8 +145,7 @@ class PPO:
             for epoch, minibatches in enumerate(epochs):
                 if epoch > 0 and ppo.recompute_advantages:
                     self.__recompute_advantages(rollout)
-                for indices in minibatches:
-                    update.step(indices)  # `minibatch_step`, as the engine runs it
+                update.step_through(minibatches)  # `minibatch_step` on each, as the engine runs it
                 halted = update.end_epoch()
                 if halted:
                     break

@@ -177,6 +177,7 @@ def _choose_engines(
         run.precision,
         calls=config.iterations * ppo.epochs * per_epoch,
         work=work * ppo.minibatch_size,
+        samples=ppo.minibatch_size,
         ranks=ranks,
     )
     # A CPU copy of the network is new in every iteration.
@@ -188,6 +189,7 @@ def _choose_engines(
         run.precision,
         calls=config.iterations * ppo.rollout_steps,
         work=work * config.env.num_envs,
+        samples=config.env.num_envs,
         ranks=ranks,
         worth_compiling=ACTIONS_WORTH_COMPILING,
     )

@@ -2,7 +2,7 @@
 
 from ppo.engines.choice import EngineChoice
 from ppo.engines.program import Program
-from ppo.engines.proof import build_proven
+from ppo.engines.proof import BuildError, build_proven, describe_failure
 from ppo.engines.recording import CaptureError
 from ppo.engines.rehearser import Rehearser
 from ppo.engines.table import ENGINES, FALLBACK
@@ -29,7 +29,7 @@ class Engine:
         self._choice = choice
         self._rehearser = Rehearser(program)
         self._built = False
-        self._follower: Engine | None = None
+        self._followers: list[Engine] = []
 
     @property
     def replays(self) -> bool:
@@ -41,7 +41,7 @@ class Engine:
 
         It falls back whenever `leader` does, and its step can change if the leader's can.
         """
-        leader._follower = self
+        leader._followers.append(self)
         if leader.program.can_change:
             self.program.can_change = True
             # A leader that replays is rehearsed, and so notices what the owners do not show.
@@ -53,23 +53,44 @@ class Engine:
             return
         try:
             self._bring_up_to_date()
+        except BuildError as error:
+            self._try_alternative(error)
         except CaptureError as error:
             self._give_up(str(error), error)
         except PPOError:
             raise  # the step's own, which the eager engine would raise too
-        except Exception as error:  # from a compiler, a driver or a changed torch
-            cause = str(error).strip().partition("\n")[0]
-            self._give_up(f"{type(error).__name__}: {cause}", error)
+        except Exception as error:  # from a changed torch, say
+            self._give_up(describe_failure(error), error)
+
+    def switch_to(self, name: str, reason: str) -> None:
+        """Use another engine of the table from the next `prepare` on."""
+        self.name, self.kind, self.reason = name, ENGINES[name], reason
+        self.step, self._built = self.program.step, False
 
     def use_eager(self, reason: str) -> None:
         """Run the program's own Python from now on, also in an engine that follows this one."""
-        self.name, self.kind, self.step = FALLBACK, ENGINES[FALLBACK], self.program.step
-        self.reason = self.fallback = reason
-        if self._follower is not None and self._follower.replays:
-            self._follower.use_eager(reason)
+        self.switch_to(FALLBACK, reason)
+        self.fallback = reason
+        for follower in self._followers:
+            if follower.replays:
+                follower.use_eager(reason)
+
+    def _try_alternative(self, error: BuildError) -> None:
+        """Go on with the next engine that `auto` found suitable, or else give up."""
+        names = [self._choice.name, *self._choice.alternatives]
+        if self.name not in names[:-1]:
+            self._give_up(str(error), error)
+            return
+        alternative = names[names.index(self.name) + 1]
+        warn(f"{self._cannot_run(str(error))} Using the {alternative} engine.")
+        self.switch_to(alternative, str(error))
+        self.prepare()
+
+    def _cannot_run(self, cause: str) -> str:
+        return f"The {self.name} engine cannot run the {self.program.name}: {cause}."
 
     def _give_up(self, cause: str, error: Exception) -> None:
-        line = f"The {self.name} engine cannot run the {self.program.name}: {cause}."
+        line = self._cannot_run(cause)
         if self._choice.required:
             raise PPOError(f"{line} Or set run.engine={FALLBACK}.") from error
         warn(f"{line} Using the {FALLBACK} engine.")

@@ -14,7 +14,7 @@ _SHARE_OF_COMPILING = 1 / 25
 # In multiply-adds: an eager call with this much arithmetic takes twice as long as one with none.
 _WORK_OF_AN_OVERHEAD = 5_000_000
 # In multiply-adds per sample. Above this the time goes into kernels that are left to torch.
-_MOSTLY_ARITHMETIC = 2_000_000
+_MOSTLY_ARITHMETIC = 1_000_000
 
 
 def _build(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> StepFunction:

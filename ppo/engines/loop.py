@@ -8,16 +8,22 @@ import torch
 
 from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine
+from ppo.engines.kind import Repeatable
 from ppo.engines.program import Program
 from ppo.errors import PPOError
 
 RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
 
 
+def _nothing() -> None:
+    pass
+
+
 class RowLoop(Engine):
     """Runs `step`, which maps a row to named scalars, on one row after another.
 
-    `name` and the keyword arguments are the fields of `Program`, which explains them.
+    `after_step` is Python that follows every step, and is never recorded. `name` and the other
+    keyword arguments are the fields of `Program`, which explains them.
     """
 
     def __init__(
@@ -32,10 +38,12 @@ class RowLoop(Engine):
         mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
         rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext,
         note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None,
+        after_step: Callable[[], None] = _nothing,
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
-        self._results: list[torch.Tensor] = []
+        self._results: list[torch.Tensor] = []  # each [step, name]
+        self._after_step = after_step
         self._mode = ExitStack()
 
         def stacked() -> list[torch.Tensor]:
@@ -75,13 +83,22 @@ class RowLoop(Engine):
                 f"One minibatch gave {names}, and the next {self._names}. Return every "
                 "loss term every time, multiplied by 0 where it does not apply."
             )
-        self._results.append(result.clone() if self.kind.reuses_outputs else result)
+        self._results.append((result.clone() if self.kind.reuses_outputs else result)[None])
+        self._after_step()
+
+    def run_all(self, rows: torch.Tensor) -> None:
+        """Take a step on each of `rows`, in one call if the engine can do that."""
+        if isinstance(self.step, Repeatable) and self._after_step is _nothing:
+            self._results.append(self.step.repeat(self._row, rows))
+        else:
+            for row in rows:
+                self.run(row)
 
     def take_results(self) -> dict[str, torch.Tensor]:
         """End the series of steps, and return each result as a tensor of shape [step]."""
         results = self._results
         self.abandon()
-        return dict(zip(self._names, torch.stack(results, dim=1), strict=True))
+        return dict(zip(self._names, torch.cat(results).T.contiguous(), strict=True))
 
     def abandon(self) -> None:
         """End the series of steps, if one is under way, and drop its results."""

@@ -2,9 +2,14 @@
 
 import torch
 
-from ppo.engines.kind import Builder, StepFunction
+from ppo.engines.kind import Builder, NotCovered, StepFunction
 from ppo.engines.recording import CaptureError, Recording, rehearsal
+from ppo.errors import PPOError
 from ppo.system.seeding import preserved_torch_randomness
+
+
+class BuildError(CaptureError):
+    """One engine cannot build a step that was recorded well. Another engine may."""
 
 
 def build_proven(
@@ -20,8 +25,7 @@ def build_proven(
         expected = [output.clone() for output in Recording(recorded).record(step)]
         expected += _changes(recording)
     try:
-        with preserved_torch_randomness():
-            fast = build(*recording.as_graph())
+        fast = _build(build, recording)
         recording.undo()
         with preserved_torch_randomness():
             fast()
@@ -35,6 +39,24 @@ def build_proven(
     finally:
         recording.undo()
     return fast
+
+
+def _build(build: Builder, recording: Recording) -> StepFunction:
+    graph, inputs = recording.as_graph()
+    try:
+        with preserved_torch_randomness():
+            return build(graph, inputs)
+    except NotCovered as error:
+        raise BuildError(str(error)) from error
+    except PPOError:
+        raise
+    except Exception as error:  # from a compiler, a driver or a changed torch
+        raise BuildError(describe_failure(error)) from error
+
+
+def describe_failure(error: Exception) -> str:
+    cause = str(error).strip().partition("\n")[0]
+    return f"{type(error).__name__}: {cause}"
 
 
 def _changes(recording: Recording) -> list[torch.Tensor]:
@@ -56,4 +78,4 @@ def _require_close(
     else:  # a near tie may go either way, so a few entries of a large tensor may differ
         error, allowed = float((fast != eager).float().mean()), tolerance
     if not error <= allowed:
-        raise CaptureError(f"its result differs from the eager step's by {error:.2g}")
+        raise BuildError(f"its result differs from the eager step's by {error:.2g}")

@@ -1,6 +1,7 @@
 """Recording the tensor operations of one call, so that they can run without its Python."""
 
 import functools
+import inspect
 import itertools
 import operator
 import os
@@ -94,6 +95,19 @@ def _in_backward_pass() -> bool:
     )
 
 
+def _place_of_call() -> str:
+    """Describe the line of the step that has called the current operation."""
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_STEP):
+        if frame.f_code.co_filename == torch.autograd.__file__:
+            return "in the backward pass"
+        frame = frame.f_back
+    if frame is None:
+        return "in the backward pass"  # which runs in a thread of its own on a GPU
+    code = frame.f_code
+    return f"in {code.co_name}() at {os.path.basename(code.co_filename)}:{frame.f_lineno}"
+
+
 def host_read_error() -> CaptureError:
     return _error_here("depends on a tensor's values", "torch.where can replace a branch or a mask")
 
@@ -120,6 +134,7 @@ class Recording:
     def __init__(self, expected: "Recording | None" = None) -> None:
         self._expected = expected
         self._calls: list[tuple[Any, Any, Any]] = []
+        self._places: list[str] = []  # where each call was made; only in a first recording
         self._results: dict[_Outside, _Result] = {}
         self._outside: dict[_Outside, torch.Tensor] = {}
         self.outside_storages: set[Storage] = set()
@@ -215,6 +230,8 @@ class Recording:
                 if identity.storage not in self.outside_storages:
                     self._made_storages.add(identity.storage)
         self._calls.append(call)
+        if self._expected is None:
+            self._places.append(_place_of_call())
         return result
 
     def _describe(self, value: Any) -> Any:
@@ -264,7 +281,10 @@ class Recording:
                     self.written[key] = (storage, storage.clone())
 
     def as_graph(self) -> tuple[fx.GraphModule, list[torch.Tensor]]:
-        """Return the operations as a function, and its arguments: the outside tensors."""
+        """Return the operations as a function, and its arguments: the outside tensors.
+
+        An operation's `meta["place"]` says which line has called it.
+        """
         graph = fx.Graph()
         inputs: list[torch.Tensor] = []
         nodes: dict[Any, fx.Node] = {}
@@ -298,9 +318,11 @@ class Recording:
                 return nodes[value]
             return [resolve(item) for item in value] if isinstance(value, list | tuple) else value
 
+        places = dict(enumerate((self._expected or self)._places))
         for position, (operation, args, kwargs) in enumerate(self._calls):
             keywords = {name: resolve(value) for name, value in kwargs.items()}
             node = graph.call_function(operation, tuple(resolve(args)), keywords)
+            node.meta["place"] = places.get(position, "in the step")
             nodes[_Result(position, None)] = node
         graph.output(tuple(resolve(self._outputs)))
         return fx.GraphModule(torch.nn.Module(), graph), inputs

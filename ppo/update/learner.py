@@ -29,9 +29,9 @@ class Update:
     results: list[dict[str, torch.Tensor]] = field(default_factory=list)
     metrics: dict[str, float] = field(default_factory=dict)
 
-    def step(self, indices: torch.Tensor) -> None:
-        """Take the gradient step on one minibatch, eagerly or in the engine's faster form."""
-        self.engine.run(indices)
+    def step_through(self, minibatches: torch.Tensor) -> None:
+        """Take a gradient step on each row of indices, eagerly or in the engine's faster form."""
+        self.engine.run_all(minibatches)
 
     def end_epoch(self) -> bool:
         """Finish an epoch, and return whether the remaining ones can be left out.

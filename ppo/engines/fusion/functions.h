@@ -113,6 +113,15 @@ INLINE float erf_float(float x) {
     return size < 0.6f ? near : far;
 }
 
+/* `condition ? a : b` without a branch, which would keep gcc from vectorising some loops. */
+INLINE float select_float(int condition, float a, float b) {
+    uint32_t mask = -(uint32_t)condition;
+    return from_bits((bits_of(a) & mask) | (bits_of(b) & ~mask));
+}
+
+#define SELECT(condition, a, b) \
+    _Generic((a), float: select_float((condition) != 0, a, b), default: (condition) ? (a) : (b))
+#define POW(x, y) __builtin_pow(x, y)
 #define BY_TYPE(x, for_float, otherwise) _Generic((x), float: for_float(x), default: otherwise(x))
 #define EXP(x) BY_TYPE(x, exp_float, __builtin_exp)
 #define EXPM1(x) BY_TYPE(x, expm1_float, __builtin_expm1)
@@ -126,7 +135,7 @@ INLINE float erf_float(float x) {
     _Generic((x), float: __builtin_fabsf(x), double: __builtin_fabs(x), default: (x) < 0 ? -(x) : (x))
 #define ROUNDED(how, x) \
     _Generic((x), float: __builtin_##how##f(x), double: __builtin_##how(x), default: (x))
-#define FLUSHED(x) (ABS(x) < _Generic((x), float: 0x1p-126f, default: 0x1p-1022) ? 0 : (x))
+#define FLUSHED(x) SELECT(!(ABS(x) < _Generic((x), float: 0x1p-126f, default: 0x1p-1022)), x, 0)
 /* These two give NaN if either operand is NaN, as torch's do. */
 #define MAX(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
 #define MIN(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))

@@ -42,14 +42,14 @@ class _Lowering(fx.Interpreter):
 
     def view(self, tensor: torch.Tensor) -> View:
         if tensor.dtype not in C_TYPES:
-            raise NotCovered(f"tensors of {tensor.dtype} are not covered")
+            raise NotCovered(f"it has no code for a tensor of {tensor.dtype}")
         if not tensor.is_cpu or tensor.layout != torch.strided:
-            raise NotCovered("only dense tensors on the CPU are covered")
+            raise NotCovered("it has no code for a tensor that is sparse or not on the CPU")
         storage = tensor.untyped_storage()
         if storage not in self._buffers:
             self._buffers[storage] = Buffer(tensor.dtype, storage.nbytes() // tensor.itemsize)
         if self._buffers[storage].dtype != tensor.dtype:
-            raise NotCovered("reading a tensor's memory as another dtype is not covered")
+            raise NotCovered("it has no code for reading one tensor as two dtypes")
         return view_of(tensor, self._buffers[storage])
 
     def run_node(self, node: fx.Node) -> Any:
@@ -63,7 +63,7 @@ class _Lowering(fx.Interpreter):
             if not torch_compat.only_makes_views(node.target):
                 self._apply_rule(node.target, args, kwargs, results)
         except NotCovered as error:
-            raise NotCovered(f"{error}{node.meta.get('place', '')}") from None
+            raise NotCovered(f"{error} {node.meta.get('place', 'in the step')}") from None
         return result
 
     def _views(self, value: Any) -> Any:
@@ -77,7 +77,7 @@ class _Lowering(fx.Interpreter):
         namespace, _, name = operation.name().partition(".")[0].partition("::")
         rule = OPERATIONS.get(name.removesuffix("_"))
         if rule is None or namespace != "aten":
-            raise NotCovered(f"the operation {namespace}.{name} is not covered")
+            raise NotCovered(f"it has no code for the operation {namespace}.{name}")
         arguments = torch_compat.named_arguments(operation, args, kwargs)
         written = [
             view

@@ -1,49 +1,46 @@
 """torch's fused Adam and AdamW."""
 
+from functools import partial
+
 import torch
 
-from ppo.engines.fusion.emitter import Emitter
+from ppo.engines.fusion.emitter import Emitter, Operand
 from ppo.engines.fusion.operations.table import Call, LeaveToTorch, lowers
+from ppo.engines.fusion.statements import View
+
+# FLUSHED turns a subnormal number into 0. The moments of a weight without gradient, such as a dead
+# ReLU's, would decay to one and stay there, and arithmetic on those is a hundred times slower.
+_MEAN = "SELECT({skip}, {old}, FLUSHED({beta} * {old} + {share} * {g}))"
+_SQUARE = "SELECT({skip}, {old}, FLUSHED({beta} * {old} + {share} * {g} * {g}))"
+_WEIGHTS = "SELECT({skip}, {w}, {w} * {kept} - {size} * {m} / (SQRT({v}) * {correction} + {eps}))"
 
 
 @lowers("_fused_adam", "_fused_adamw")
 def _adam(code: Emitter, call: Call) -> None:
     if call.amsgrad or call.maximize or not call.in_place:
         raise LeaveToTorch
-    is_decoupled, skip = call.name == "_fused_adamw", call.found_inf or 0
+    skip, decay = call.found_inf or 0, call.weight_decay
+    shrinking, penalty = (decay, 0) if call.name == "_fused_adamw" else (0, decay)
     tensors = call.self, call.grads, call.exp_avgs, call.exp_avg_sqs, call.state_steps
-    for weights, gradient, mean, square, count in zip(*tensors, strict=True):
-        # What all weights share is worked out once, and so that the loop need not divide by it.
-        double, rate = torch.float64, call.lr
-        step_size = code.compute(
-            "{rate} / (1 - __builtin_pow({beta}, {n}))", double, rate=rate, beta=call.beta1, n=count
-        )
-        correction = code.compute(
-            "1 / SQRT(1 - __builtin_pow({beta}, {n}))", double, beta=call.beta2, n=count
-        )
-        decay = call.weight_decay
-        kept = code.compute("1 - {rate} * {decay}", double, rate=rate, decay=decay * is_decoupled)
+    for w, g, mean, square, steps in zip(*tensors, strict=True):
+        # What all weights share is worked out once, and so that their loop need not divide by it.
+        shared = partial(_scalar, code, w.dtype)
+        size = shared("{r} / (1 - POW({beta}, {n}))", r=call.lr, beta=call.beta1, n=steps)
+        correction = shared("1 / SQRT(1 - POW({beta}, {n}))", beta=call.beta2, n=steps)
+        kept = shared("1 - {rate} * {decay}", rate=call.lr, decay=shrinking)
         if call.grad_scale is not None:
-            factor = code.compute("1 / {scale}", double, scale=call.grad_scale)
-            code.assign(gradient, "{skip} ? {g} : {g} * {by}", skip=skip, g=gradient, by=factor)
-        if decay and not is_decoupled:
-            formula = "{g} + {decay} * {w}"
-            gradient = code.compute(formula, weights.dtype, g=gradient, decay=decay, w=weights)
+            factor = shared("1 / {scale}", scale=call.grad_scale)
+            code.assign(g, "SELECT({skip}, {g}, {g} * {factor})", skip=skip, g=g, factor=factor)
+        if penalty:
+            g = code.compute("{g} + {penalty} * {w}", w.dtype, g=g, penalty=penalty, w=w)
+        for moment, formula, beta in (mean, _MEAN, call.beta1), (square, _SQUARE, call.beta2):
+            code.assign(moment, formula, skip=skip, old=moment, beta=beta, share=1 - beta, g=g)
+        scalars = {"kept": kept, "size": size, "correction": correction, "eps": call.eps}
+        code.assign(w, _WEIGHTS, skip=skip, w=w, m=mean, v=square, **scalars)
 
-        # The moments of a weight without gradient, such as a dead ReLU's, decay to subnormal
-        # numbers and stay there. Arithmetic on those is a hundred times slower, so they become 0.
-        for moment, beta, term in (mean, call.beta1, "{g}"), (square, call.beta2, "{g} * {g}"):
-            formula = f"{{skip}} ? {{old}} : FLUSHED({{beta}} * {{old}} + {{share}} * {term})"
-            code.assign(moment, formula, skip=skip, old=moment, beta=beta, share=1 - beta, g=gradient)
-        code.assign(
-            weights,
-            "{skip} ? {w} : {w} * {kept} - {size} * {m} / (SQRT({v}) * {correction} + {eps})",
-            skip=skip,
-            w=weights,
-            kept=kept,
-            size=step_size,
-            m=mean,
-            v=square,
-            correction=correction,
-            eps=call.eps,
-        )
+
+def _scalar(code: Emitter, dtype: torch.dtype, formula: str, **operands: Operand) -> View:
+    """Return a number that is computed in double precision, and then rounded to `dtype`."""
+    result = code.temporary([], dtype)
+    code.assign(result, formula, torch.float64, **operands)
+    return result

@@ -72,8 +72,8 @@ FORMULAS = {
     "bitwise_and": "{self} & {other}",
     "bitwise_or": "{self} | {other}",
     "bitwise_xor": "{self} ^ {other}",
-    "where": "{condition} ? {self} : {other}",
-    "masked_fill": "{mask} ? {value} : {self}",
+    "where": "SELECT({condition}, {self}, {other})",
+    "masked_fill": "SELECT({mask}, {value}, {self})",
     # Activations and their gradients.
     "tanh": "TANH({self})",
     "tanh_backward": "{grad_output} * (1 - {output} * {output})",
@@ -162,7 +162,7 @@ def _divide(code: Emitter, call: Call) -> None:
 def _power(code: Emitter, call: Call) -> None:
     if not call.result.dtype.is_floating_point:
         raise LeaveToTorch
-    apply(code, call, _POWERS.get(call.exponent, "__builtin_pow({self}, {exponent})"))
+    apply(code, call, _POWERS.get(call.exponent, "POW({self}, {exponent})"))
 
 
 @lowers("round")

@@ -5,7 +5,7 @@ from ppo.engines.fusion.operations.table import Call, LeaveToTorch, lowers
 from ppo.engines.fusion.statements import View
 
 # If even the shortest and the middle one of a product's three sizes reach these, torch is faster.
-_LARGE_SHORTEST, _LARGE_MIDDLE = 256, 1024
+_LARGE_SHORTEST, _LARGE_MIDDLE = 256, 512
 
 
 def _leave_large_to_torch(left: View, right: View) -> None:
