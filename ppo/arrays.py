@@ -12,6 +12,7 @@ import numpy as np
 
 Array = Any  # a NumPy array, a torch tensor, or an ArrayDict of either
 
+_LARGEST = np.finfo(np.float32).max
 _METHODS = {"clone", "cpu", "detach", "flatten", "index_select", "numpy", "to"}
 
 
@@ -114,6 +115,22 @@ def equal(first: Array, second: Array) -> bool:
     return ours.keys() == theirs.keys() and all(np.array_equal(ours[n], theirs[n]) for n in ours)
 
 
+def any_true(flags: Any) -> bool:
+    """Whether any flag is set. For a few flags, this is several times as fast as NumPy's `any`."""
+    return bool(np.count_nonzero(flags) if type(flags) is np.ndarray else flags.any())
+
+
+def is_finite(array: Array) -> bool:
+    """Whether every entry is finite, also as a float32. NaN fails the comparison."""
+    if type(array) is ArrayDict:
+        return all(map(is_finite, array.values()))
+    if isinstance(array, np.ndarray):
+        return array.dtype.kind != "f" or np.count_nonzero(abs(array) <= _LARGEST) == array.size
+    if not array.is_floating_point() or not array.numel():
+        return True
+    return float(array.detach().abs().max()) <= float(_LARGEST)
+
+
 def namespace(array: Array) -> Any:
     """The array's library: numpy or torch. Both take Python's bool, int and float as dtypes."""
     return np if isinstance(array, np.ndarray) else sys.modules["torch"]
@@ -158,6 +175,8 @@ def per_env(like: Array, value: bool | int | float) -> Array:
 
 def to_numpy(value: Any) -> Any:
     """Convert to NumPy, on the host. The result may share memory with `value`."""
+    if type(value) is np.ndarray:
+        return value
     if type(value) is ArrayDict:
         return each(to_numpy, value)
     if not is_tensor(value):

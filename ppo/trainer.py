@@ -117,7 +117,7 @@ class PPO:
             rollout = self.__parts.collector.collect()
         self.steps += sum(self.__ranks.gather(int(rollout.valid.sum())))
         rollout = rollout.to(self.device)
-        rollout.score(self.network)
+        rollout.score(self.__parts.scorer)
         return rollout
 
     def estimate(self, rollout: Rollout) -> None:
@@ -205,7 +205,7 @@ class PPO:
         return advantages, returns
 
     def __recompute_advantages(self, rollout: Rollout) -> None:
-        revalued = rollout.revalued(self.network)
+        revalued = rollout.revalued(self.__parts.scorer)
         # If the weights have blown up, the next step will halt, and its review name the cause.
         is_finite = bool((revalued.values + revalued.next_values).isfinite().all())
         if all(self.__ranks.gather(is_finite)):
@@ -379,6 +379,7 @@ class PPO:
             optimizer,
             self.__modules,
             step=self.minibatch_step,
+            step_is_ours=getattr(self.minibatch_step, "__func__", None) is PPO.minibatch_step,
             can_change=self.__modules.can_change,
             settings=lambda: self.config.ppo.target_kl,
         )

@@ -11,6 +11,7 @@ from ppo.engines.table import ENGINES, FALLBACK
 from ppo.errors import ConfigError
 from ppo.optim.flat_adam import gradient_step_for
 from ppo.optim.learning_rate import LearningRates
+from ppo.optim.split_step import SplitStep
 from ppo.subclassing.modules import AgentModules
 from ppo.update.learner import Learner
 from ppo.update.review import UpdateReview
@@ -22,20 +23,27 @@ def build_learner(
     modules: AgentModules,
     *,
     step: RowStep,
+    step_is_ours: bool,
     can_change: bool,
     settings: Callable[[], object],
 ) -> Learner:
     """Put the minibatch `step` on its engine, with the optimizer and its rates.
 
-    `can_change` says that a user's code runs during training, so that a fast engine must watch the
-    step for changes. `settings` gives the Python values that our part of the step reads.
+    `step_is_ours` says that the step reads no weight after its gradient step. `can_change` says
+    that a user's code runs during training, so that a fast engine must watch the step for changes.
+    `settings` gives the Python values that our part of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
     gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks)
+    replays, after_step = ENGINES[choice.name].replays, None
+    can_split = step_is_ours and ranks.size == 1 and parts.hardware.device.type == "cpu"
+    if replays and gradient_step.obstacle and can_split:
+        gradient_step = SplitStep(optimizer, config.ppo.max_grad_norm)
+        after_step = gradient_step.finish
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())
     with config.origin.locating():
-        if ENGINES[choice.name].replays and gradient_step.obstacle:
+        if replays and gradient_step.obstacle:
             if choice.required:
                 raise ConfigError(gradient_step.obstacle, "run.engine")
             choice = EngineChoice(FALLBACK, gradient_step.obstacle)
@@ -50,7 +58,9 @@ def build_learner(
         settings=lambda: (gradient_step.settings(), settings(), parts.scheduled.zeros()),
         owners=modules.owners,
         note_writes=parts.scheduled.note_writes,
+        after_step=after_step,
     )
-    parts.collector.actor.engine.follow(engine)  # both steps run the network
+    parts.collector.actor.engine.follow(engine)  # all three steps run the network
+    parts.scorer.engine.follow(engine)
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

@@ -1,6 +1,5 @@
 """From a config to the parts of an agent. All bad input is refused here, before a run begins."""
 
-import math
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import torch
 
 from ppo.assembly.agent_spec import AgentSpec, record_agent
+from ppo.assembly.engine_choices import choose_engines
 from ppo.assembly.evaluating import build_evaluator, check_eval_source
 from ppo.assembly.first_look import take_first_look
 from ppo.assembly.footprint import check_rollout_fits
@@ -19,7 +19,7 @@ from ppo.config.loading import ConfigSource, load_config
 from ppo.config.policy_keys import inherit_policy, require_same_policy
 from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.config.section import validate
-from ppo.engines.choice import ACTIONS_WORTH_COMPILING, EAGER, EngineChoice, choose_engine
+from ppo.engines.choice import EngineChoice
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError, blaming
@@ -33,9 +33,11 @@ from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.records.run_folder import check_folder_is_free
 from ppo.rollout.collector import Collector, first_seed
+from ppo.rollout.scorer import Scorer
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.ranks import Ranks
 from ppo.system.seeding import Stream, derive_seed, seed_everything
+from ppo.system.torch_compat import spare_optimizers_the_compiler
 from ppo.system.waiting import Waits
 from ppo.update.progress import Progress
 
@@ -50,6 +52,7 @@ class Parts:
     hardware: Hardware
     engine_choice: EngineChoice  # for the minibatch step
     collector: Collector
+    scorer: Scorer
     evaluator: Evaluator
     reward_scaler: RewardScaler
     scheduled: ScheduledValues
@@ -68,6 +71,7 @@ def assemble(
 ) -> Parts:
     """Open the envs, settle the config, and build the policy and what plays and scores it."""
     config = load_config(source)
+    spare_optimizers_the_compiler()
     with config.origin.locating(), ExitStack() as on_failure:
         if ranks.leads:
             check_folder_is_free(config)
@@ -100,7 +104,7 @@ def assemble(
         work = policy.network.multiply_adds()
         hardware = choose_hardware(config, work, envs.device, envs.parallel, ranks.size)
         check_rollout_fits(config, ranks.size, spec, hardware.device)
-        updating, acting = _choose_engines(config, hardware, work, ranks.size)
+        updating, acting, scoring = choose_engines(config, hardware, work, ranks.size)
         policy.network.to(hardware.device)
         policy.network.in_bfloat16 = config.run.precision == "bfloat16"
 
@@ -124,6 +128,7 @@ def assemble(
             hardware=hardware,
             engine_choice=updating,
             collector=collector,
+            scorer=Scorer(policy.network, scoring),
             evaluator=build_evaluator(collector, env, eval_env, waits),
             reward_scaler=RewardScaler(
                 envs.num_envs, config.ppo.gamma, ranks, not config.network.is_first_revision
@@ -163,34 +168,3 @@ def _build_policy(
         if (std := spec.config.ppo.std) is not None and not is_trainable(std):
             policy.network.set_std(torch.tensor(as_mapping(std).initial_value))
     return policy
-
-
-def _choose_engines(
-    config: Config, hardware: Hardware, work: int, ranks: int
-) -> tuple[EngineChoice, EngineChoice]:
-    """Choose an engine for the minibatch step, and one for the acting step."""
-    run, ppo = config.run, config.ppo
-    per_epoch = math.ceil(config.rollout_size / ppo.minibatch_size)
-    updating = choose_engine(
-        run.engine,
-        hardware.device,
-        run.precision,
-        calls=config.iterations * ppo.epochs * per_epoch,
-        work=work * ppo.minibatch_size,
-        samples=ppo.minibatch_size,
-        ranks=ranks,
-    )
-    # A CPU copy of the network is new in every iteration.
-    if hardware.acting_device != hardware.device:
-        return updating, EAGER
-    acting = choose_engine(
-        run.engine,
-        hardware.device,
-        run.precision,
-        calls=config.iterations * ppo.rollout_steps,
-        work=work * config.env.num_envs,
-        samples=config.env.num_envs,
-        ranks=ranks,
-        worth_compiling=ACTIONS_WORTH_COMPILING,
-    )
-    return updating, acting

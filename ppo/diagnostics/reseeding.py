@@ -1,7 +1,7 @@
 """Noticing that an env rewinds a global random generator from which other code draws."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +14,7 @@ class ReseedingWatch:
     """Warns, once, if a generator is used between two rollouts and yet is the same after both."""
 
     def __init__(self) -> None:
-        self._after_last: dict[str, torch.Tensor] = {}
+        self._after_last: dict[str, Hashable] = {}
         self._warned = False
 
     @contextmanager
@@ -24,7 +24,7 @@ class ReseedingWatch:
         yield
         after = _states()
         for name, last in self._after_last.items():
-            if not before[name].equal(last) and after[name].equal(last) and not self._warned:
+            if before[name] != last and after[name] == last and not self._warned:
                 self._warned = True
                 warn(
                     f"The env seeds the global generator of {name} again and again, so a hook that "
@@ -34,11 +34,11 @@ class ReseedingWatch:
         self._after_last = after
 
 
-def _states() -> dict[str, torch.Tensor]:
-    """Return each global generator's state, or a hash of it."""
+def _states() -> dict[str, Hashable]:
+    """Return each global generator's state, in a form that compares quickly."""
     _, words, *position = np.random.get_state(legacy=True)
     return {
-        "torch": torch.get_rng_state(),
-        "NumPy": torch.tensor(hash((np.asarray(words).tobytes(), *position)), device="cpu"),
-        "Python": torch.tensor(hash(random.getstate()), device="cpu"),
+        "torch": torch.get_rng_state().numpy().tobytes(),
+        "NumPy": (np.asarray(words).tobytes(), *position),
+        "Python": random.getstate(),
     }

@@ -41,6 +41,7 @@ class StuckDetector:
         self.patience = patience
         self._previous = observations
         self.unchanged = arrays.per_env(observations, 0)
+        self._none = arrays.per_env(observations, False)
 
     @property
     def stuck(self) -> Array:
@@ -49,6 +50,9 @@ class StuckDetector:
 
     def update(self, observations: Array, restarted: Array) -> Array:
         """Take one step's observations, and return which envs became stuck on this very step."""
+        if self._have_all_changed(observations):
+            self._previous, self.unchanged = observations, np.zeros(len(restarted), np.int64)
+            return self._none
         same, before = ~restarted, arrays.named(self._previous)
         for name, part in arrays.named(observations).items():
             same = same & _all_of_each_env(before[name] == part)
@@ -60,3 +64,10 @@ class StuckDetector:
         """Tell the detector that `envs` were reset since the last step."""
         self._previous = observations
         self.unchanged[envs] = 0
+
+    def _have_all_changed(self, observations: Array) -> bool:
+        """Take a quick look at plain floats: fewer numbers are as before than one env has."""
+        if type(observations) is not np.ndarray or observations.dtype.kind != "f":
+            return False
+        repeated = np.count_nonzero(observations == self._previous)
+        return bool(repeated * len(observations) < observations.size)

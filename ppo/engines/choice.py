@@ -13,6 +13,7 @@ from ppo.errors import ConfigError
 # The choice ignores the cache, so that a seed always gives one run.
 STEPS_WORTH_COMPILING = 25_000
 ACTIONS_WORTH_COMPILING = 60_000
+ROLLOUTS_WORTH_COMPILING = 7_500
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class Engine:
         self._choice = choice
         self._rehearser = Rehearser(program)
         self._built = False
+        self._leader: Engine | None = None  # only one whose step can change
         self._followers: list[Engine] = []
 
     @property
@@ -43,14 +44,15 @@ class Engine:
         """
         leader._followers.append(self)
         if leader.program.can_change:
-            self.program.can_change = True
-            # A leader that replays is rehearsed, and so notices what the owners do not show.
-            self.program.trusts_owners = leader.replays
+            self.program.can_change, self._leader = True, leader
 
     def prepare(self) -> None:
         """Build and prove a fast step the first time; later, check that it is still right."""
         if not self.replays:
             return
+        if self._leader is not None:
+            # A leader that replays is rehearsed, and so notices what the owners do not show.
+            self.program.trusts_owners = self._leader.replays
         try:
             self._bring_up_to_date()
         except BuildError as error:
@@ -62,18 +64,22 @@ class Engine:
         except Exception as error:  # from a changed torch, say
             self._give_up(describe_failure(error), error)
 
-    def switch_to(self, name: str, reason: str) -> None:
-        """Use another engine of the table from the next `prepare` on."""
-        self.name, self.kind, self.reason = name, ENGINES[name], reason
-        self.step, self._built = self.program.step, False
+    def prefer(self, name: str) -> None:
+        """Use the engine that a resumed run has had so far, if it is one to fall back to."""
+        if self.replays and name in (*self._choice.alternatives, FALLBACK):
+            self._switch_to(name, "the run has used it so far")
 
     def use_eager(self, reason: str) -> None:
         """Run the program's own Python from now on, also in an engine that follows this one."""
-        self.switch_to(FALLBACK, reason)
+        self._switch_to(FALLBACK, reason)
         self.fallback = reason
         for follower in self._followers:
             if follower.replays:
                 follower.use_eager(reason)
+
+    def _switch_to(self, name: str, reason: str) -> None:
+        self.name, self.kind, self.reason = name, ENGINES[name], reason
+        self.step, self._built = self.program.step, False
 
     def _try_alternative(self, error: BuildError) -> None:
         """Go on with the next engine that `auto` found suitable, or else give up."""
@@ -83,7 +89,7 @@ class Engine:
             return
         alternative = names[names.index(self.name) + 1]
         warn(f"{self._cannot_run(str(error))} Using the {alternative} engine.")
-        self.switch_to(alternative, str(error))
+        self._switch_to(alternative, str(error))
         self.prepare()
 
     def _cannot_run(self, cause: str) -> str:

@@ -15,10 +15,6 @@ from ppo.errors import PPOError
 RowStep = Callable[[torch.Tensor], dict[str, torch.Tensor]]
 
 
-def _nothing() -> None:
-    pass
-
-
 class RowLoop(Engine):
     """Runs `step`, which maps a row to named scalars, on one row after another.
 
@@ -38,7 +34,7 @@ class RowLoop(Engine):
         mode: Callable[[], AbstractContextManager[Any]] = nullcontext,
         rehearsing: Callable[[], AbstractContextManager[Any]] = nullcontext,
         note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None,
-        after_step: Callable[[], None] = _nothing,
+        after_step: Callable[[], None] | None = None,
     ) -> None:
         self._row = torch.empty(0)
         self._names: list[str] = []
@@ -84,11 +80,12 @@ class RowLoop(Engine):
                 "loss term every time, multiplied by 0 where it does not apply."
             )
         self._results.append((result.clone() if self.kind.reuses_outputs else result)[None])
-        self._after_step()
+        if self._after_step is not None:
+            self._after_step()
 
     def run_all(self, rows: torch.Tensor) -> None:
         """Take a step on each of `rows`, in one call if the engine can do that."""
-        if isinstance(self.step, Repeatable) and self._after_step is _nothing:
+        if isinstance(self.step, Repeatable) and self._after_step is None:
             self._results.append(self.step.repeat(self._row, rows))
         else:
             for row in rows:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ppo.arrays import Array, copy, to_numpy
+from ppo.arrays import Array, any_true, copy, to_numpy
 from ppo.config.keys import Config
 from ppo.envs.infos import SUCCESS_KEYS, InfoReader
 from ppo.envs.mask_reader import MaskReader
@@ -193,7 +193,7 @@ class Backend(ABC):
             next_observations, rewards, terminated, truncated, next_observations, None, info
         )
         step.started = step.ended
-        if step.ended.any():
+        if any_true(step.ended):
             step.observations = copy(next_observations)
             step.observations[step.ended] = self._after_end(step.ended)
         return step

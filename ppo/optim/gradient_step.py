@@ -23,7 +23,10 @@ class GradientStep:
     """
 
     # Why this step cannot be recorded and replayed; None if it can.
-    obstacle: str | None = "of the optimizers, only plain Adam and AdamW can be captured"
+    obstacle: str | None = (
+        "only plain Adam and AdamW can be captured on a GPU, over several ranks, or in a "
+        "minibatch_step of your own"
+    )
 
     def __init__(
         self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from ppo.arrays import ArrayDict
+from ppo.policy.discounting import discounted_sums
 from ppo.system.ranks import ONE_PROCESS, Ranks
 
 CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
@@ -181,12 +182,12 @@ class RewardScaler(nn.Module):
         self, rewards: torch.Tensor, ended: torch.Tensor, valid: torch.Tensor
     ) -> torch.Tensor:
         """Learn from one rollout and return its scaled rewards. All are [time, env]."""
-        returns = []
-        running = self.returns
-        for reward, goes_on in zip(rewards.double() * valid, ~ended, strict=True):
-            returns.append(reward.add(running, alpha=self.gamma))
-            running = returns[-1] * goes_on
-        self.returns.copy_(running)
+        terms, goes_on = rewards.double() * valid, ~ended
+        terms[0].add_(self.returns, alpha=self.gamma)
+        # These sums run towards the past: step t takes over from t - 1, if its episode went on.
+        decays = self.gamma * goes_on.roll(1, 0).double()
+        returns = discounted_sums(terms.flip(0), decays.flip(0)).flip(0)
+        self.returns.copy_(returns[-1] * goes_on[-1])
         with self.moments.pooling(self._ranks):
-            self.moments.update(torch.stack(returns).flatten(), valid.flatten())
+            self.moments.update(returns.flatten(), valid.flatten())
         return (rewards / self.moments.std).clamp(-CLIP, CLIP)

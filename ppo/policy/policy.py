@@ -112,8 +112,7 @@ class Policy(nn.Module):
         if self.layout.nested:
             batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
         frames, device = self.to_frames(batch).cpu(), self.network.device
-        if error := nan_error({"observation": frames}, during="acting"):
-            raise error
+        _require_finite("observation", frames)
         past, started = self._past_for(frames)
         distribution, _, _, self._past = acting_step(
             self.network,
@@ -125,8 +124,7 @@ class Policy(nn.Module):
         )
         self._num_envs, self._started = len(frames), None
         actions = distribution.mode if deterministic else distribution.sample()
-        if error := nan_error({"log-probability": distribution.log_prob(actions)}, during="acting"):
-            raise error
+        _require_finite("log-probability", distribution.log_prob(actions))
         return arrays.to_numpy(self.decode(actions))
 
     def to_frames(self, observations: Array) -> Array:
@@ -223,6 +221,11 @@ class Policy(nn.Module):
         if (empty := form.allows_nothing(masks)).any():
             raise ValueError(f"the mask of env {empty.tolist().index(True)} allows no action")
         return masks
+
+
+def _require_finite(name: str, values: Array) -> None:
+    if not arrays.is_finite(values) and (error := nan_error({name: values}, during="acting")):
+        raise error
 
 
 def _single_precision(frames: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Choosing the actions of the training envs, on tensors that an engine can record."""
 
 import copy
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -21,7 +22,7 @@ class Decision(NamedTuple):
 
     states: Array  # [env, frame, ...]
     actions: torch.Tensor  # [env, ...], raw
-    env_actions: Array  # the same actions, scaled and bounded for the envs
+    env_actions: Array  # the same actions, scaled and bounded; NumPy arrays if that needs no copy
     memory: Array = None  # [env, size] as the step began, if the network has a memory
 
 
@@ -42,6 +43,7 @@ class Actor:
         choice: EngineChoice,
         *,
         idles: bool,
+        tensor_envs: bool,
         frozen: bool,
         randomness: AbstractContextManager[None],
     ) -> None:
@@ -54,7 +56,8 @@ class Actor:
             if module is not None:
                 module.to(device)
         self._decode = policy.decode.forward  # looking it up through the modules is slow
-        self._nested = policy.preprocessor.layout.nested or policy.decode.layout.nested
+        self._action_layout, self._envs_take_tensors = policy.decode.layout, tensor_envs
+        self._outputs: Sequence[torch.Tensor] = []  # of the latest step
 
         # The inputs of a step.
         self.frames = policy.preprocessor.blank(num_envs).to(device)
@@ -117,12 +120,9 @@ class Actor:
         """Sample an action for each of the observations last received."""
         with self._randomness:
             tensors = self.engine.step()
-        if not self._nested:
-            return Decision(*tensors)
-        remaining, layout = iter(tensors), self.policy.decode.layout
-        states, actions = arrays.take(self.frames, remaining), next(remaining)
-        env_actions = layout.pack({name: next(remaining) for name in layout.parts})
-        return Decision(states, actions, env_actions, *remaining)
+        if tensors is not self._outputs:  # an engine that reuses its outputs gives the same list
+            self._outputs, self._decision = tensors, self._unpack(tensors)
+        return self._decision
 
     def peek(self) -> Array:
         """Return the states of the observations last received, without acting on them."""
@@ -140,6 +140,14 @@ class Actor:
         if self._noise is not None:
             tensors |= {"noise": self._noise.matrices, "noise_ages": self._noise.ages}
         return tensors
+
+    def _unpack(self, tensors: Sequence[torch.Tensor]) -> Decision:
+        remaining, layout = iter(tensors), self._action_layout
+        states, actions = arrays.take(self.frames, remaining), next(remaining)
+        env_actions = layout.pack({name: next(remaining) for name in layout.parts})
+        if self.device.type == "cpu" and not self._envs_take_tensors:
+            env_actions = env_actions.numpy()
+        return Decision(states, actions, env_actions, *remaining)
 
     def _step(self) -> list[torch.Tensor]:
         """Act once, and return the tensors of a Decision as the flat list that engines need."""

@@ -2,6 +2,7 @@
 
 import torch
 
+from ppo.policy.discounting import discounted_sums
 from ppo.system.ranks import ONE_PROCESS, Ranks
 
 
@@ -21,18 +22,19 @@ def generalized_advantages(
     """
     errors = rewards + gamma * next_values.masked_fill(terminated, 0) - values
     goes_on = ~(terminated | truncated)
-    decays = gamma * gae_lambda * goes_on
-    advantages = [torch.zeros_like(errors[0])]
-    for error, decay in zip(errors.flip(0), decays.flip(0), strict=True):
-        advantages.append(torch.addcmul(error, decay, advantages[-1]))
-    return torch.stack(advantages[:0:-1])  # in the order of time again, without the initial zeros
+    return discounted_sums(errors, gamma * gae_lambda * goes_on)
 
 
 def standardize(
     advantages: torch.Tensor, valid: torch.Tensor, ranks: Ranks = ONE_PROCESS
 ) -> torch.Tensor:
     """Scale advantages to mean 0 and std 1 over the whole rollout, as a minibatch may be tiny."""
-    real = advantages[valid]
+    real = transitions_only(advantages, valid)
     if ranks.size > 1:
         real = torch.cat(ranks.gather(real.cpu())).to(real.device)
     return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)
+
+
+def transitions_only(values: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:
+    """Return the values of the `valid` steps as a vector. Usually that is all, which is quick."""
+    return values.flatten() if valid.all() else values.flatten()[valid.flatten()]

@@ -2,15 +2,15 @@
 
 import copy
 import math
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Self
 
 import torch
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
+from ppo.rollout.scorer import Scorer
 
 
 @dataclass
@@ -78,6 +78,8 @@ class Rollout:
 
     def to(self, device: torch.device) -> Self:
         """Return the collected steps on `device`, without extras and not yet scored."""
+        if arrays.first(self.timeline).device == device == self.rewards.device:
+            return replace(self, extras={})
         names = {member.name for member in fields(self) if member.init}
         names -= {"extras", "observations", "viewed_parts"}
         present = [name for name in names if getattr(self, name) is not None]
@@ -90,63 +92,47 @@ class Rollout:
         observations = arrays.take(self.observations, parts)
         return type(self)(observations, **moved, viewed_parts=self.viewed_parts)
 
-    def score(self, network: ActorCritic) -> None:
+    def score(self, network: ActorCritic | Scorer) -> None:
         """Compute values and log-probabilities, which is far cheaper in bulk than at every step."""
-        self._run_network(network, with_log_probs=True)
+        scorer = network if isinstance(network, Scorer) else Scorer(network)
+        # The states after the last step are scored with the rest, on actions that are dropped.
+        masks = None if self.masks is None else _repeat_last_step(self.masks)
+        self._run_network(scorer, _repeat_last_step(self.actions), masks)
 
-    def revalued(self, network: ActorCritic) -> Self:
+    def revalued(self, network: ActorCritic | Scorer) -> Self:
         """Return the same steps and log-probabilities, with the values that `network` gives now."""
         twin = copy.copy(self)
-        twin._run_network(network, with_log_probs=False)
+        twin._run_network(network if isinstance(network, Scorer) else Scorer(network), None, None)
         return twin
 
-    @torch.no_grad()
-    def _run_network(self, network: ActorCritic, with_log_probs: bool) -> None:
-        """Set `values` and `next_values`, and `log_probs` if asked to, a chunk at a time."""
-        time, envs = self.rewards.shape
-        chunk_size, states = network.chunk_size, self.timeline.flatten(0, 1)
+    def _run_network(self, scorer: Scorer, actions: Array, masks: Array) -> None:
+        """Set `values` and `next_values`, and with `actions` also `log_probs`."""
+        envs = self.rewards.shape[1]
         memory = None if self.memory is None else self.memory.flatten(0, 1)
-        # The states after the last step are scored with the rest, on actions that are dropped.
-        actions = masks = None
-        if with_log_probs:
-            actions = _repeat_last_step(self.actions)
-            masks = None if self.masks is None else _repeat_last_step(self.masks)
-        # Filled in place: small results kept between large activations would fragment the heap.
-        log_probs, values = self.rewards.new_empty((2, time + 1, envs))
-        memory_after = None if memory is None else torch.empty_like(memory)
-        for start in range(0, len(states), chunk_size):
-            rows = slice(start, start + chunk_size)
-            legal = None if masks is None else masks[rows]
-            output = network.checked_output(states[rows], legal, _recall(memory, rows))
-            values.view(-1)[rows] = output.value
-            if actions is not None:
-                log_probs.view(-1)[rows] = output.distribution.log_prob(actions[rows])
-            if memory_after is not None and output.memory is not None:
-                memory_after[rows] = output.memory
-        if with_log_probs:
-            self.log_probs = log_probs[:-1]
+        values, log_probs, after = scorer(self.timeline.flatten(0, 1), actions, masks, memory)
+        if log_probs is not None:
+            self.log_probs = log_probs.view(-1, envs)[:-1]
+        values = values.view(-1, envs)
         self.values, self.next_values = values[:-1], values[1:].clone()
         if len(self.final_states):
-            memory = None if memory_after is None else memory_after[:-envs][self.ended.flatten()]
-            self.next_values.masked_scatter_(self.ended, self._final_values(network, memory))
+            memory = None if after is None else after[:-envs][self.ended.flatten()]
+            self.next_values.masked_scatter_(self.ended, self._final_values(scorer, memory))
 
-    def _final_values(self, network: ActorCritic, memory: torch.Tensor | None) -> torch.Tensor:
+    def _final_values(self, scorer: Scorer, memory: torch.Tensor | None) -> torch.Tensor:
         """Return the values of `final_states`, perhaps followed by some repeats."""
+        if scorer.engine.replays:
+            return scorer(self.final_states, None, None, memory).values
         count = len(self.final_states)
         # Repeated up to a power of two, since torch keeps a conv kernel for every batch size.
-        size = min(network.chunk_size, 1 << (count - 1).bit_length())
+        size = min(scorer.network.chunk_size, 1 << (count - 1).bit_length())
         slots = torch.arange(math.ceil(count / size) * size, device=self.actions.device) % count
         values = [
-            network.checked_output(self.final_states[rows], None, _recall(memory, rows)).value
+            scorer(self.final_states[rows], None, None, memory if memory is None else memory[rows])
             for rows in slots.view(-1, size)
         ]
-        return torch.cat(values)
+        return torch.cat([scores.values for scores in values])
 
 
 def _repeat_last_step(steps: torch.Tensor) -> torch.Tensor:
     """Turn [time, env, ...] into [(time + 1) * env, ...], to match the flattened timeline."""
     return torch.cat([steps, steps[-1:]]).flatten(0, 1)
-
-
-def _recall(memory: torch.Tensor | None, rows: slice | torch.Tensor) -> RecurrentState | None:
-    return None if memory is None else RecurrentState(memory[rows])

@@ -18,6 +18,7 @@ from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.policy.memory import RecurrentState
 from ppo.policy.policy import Policy
 from ppo.rollout.actor import Actor, Decision
+from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.runner import EnvRunner
@@ -58,6 +59,7 @@ class Collector:
             device,
             choice,
             idles=envs.idles,
+            tensor_envs=envs.device is not None,
             frozen=frozen,
             randomness=randomness or nullcontext(),
         )
@@ -85,8 +87,9 @@ class Collector:
             began = time.perf_counter()
             rollout = self._fill_rollout()
             self._seconds += time.perf_counter() - began
-        self._reward_sum += float(rollout.rewards[rollout.valid].double().sum())
-        self._transitions += int(rollout.valid.sum())
+        rewards = transitions_only(rollout.rewards, rollout.valid)
+        self._reward_sum += float(rewards.sum(dtype=torch.float64))
+        self._transitions += len(rewards)
         return rollout
 
     @torch.no_grad()

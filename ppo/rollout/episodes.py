@@ -90,7 +90,7 @@ class Scorekeeper:
             self._reports_success |= step.success is not None
             for key in self._info.keys() & step.info.keys():
                 self._info[key].append(step.info[key][counted])
-        if (ended := step.ended & counted).any():
+        if arrays.any_true(ended := step.ended & counted):
             self.finish(ended, step)
         return ended
 

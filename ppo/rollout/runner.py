@@ -6,19 +6,13 @@ from collections.abc import Callable
 from typing import Any
 
 from ppo import arrays
-from ppo.arrays import Array
+from ppo.arrays import Array, is_finite
 from ppo.config.keys import Config
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.infos import LIVES_KEY
 from ppo.errors import PPOError, warn
-from ppo.rollout.step_check import (
-    check_masks,
-    check_step,
-    is_finite,
-    report_restarts,
-    require_finite,
-)
+from ppo.rollout.step_check import check_masks, check_step, report_restarts, require_finite
 
 
 class EnvRunner:
@@ -46,16 +40,17 @@ class EnvRunner:
         self._start_from(observations, arrays.per_env(observations, True))
 
     def step(self, actions: Array, explain: Callable[[], dict[str, Any]]) -> Step:
-        """Play a tensor of actions. `explain()` gives what led to them, for a NaN report."""
+        """Play an action in each env. `explain()` gives what led to them, for a NaN report."""
         self.env_steps += self.live
-        actions = actions.clone() if self._envs.device else actions.cpu().numpy()
+        # A copy, since an env may keep or edit its action, and an engine may reuse the memory.
+        actions = arrays.copy(actions if self._envs.device else arrays.to_numpy(actions))
         if not is_finite(actions):
             require_finite(explain(), self.env_steps, "collection")
         began = time.perf_counter()
         step = self._envs.step(actions)
         self.env_seconds += time.perf_counter() - began
         became_stuck = self._stuck.update(step.observations, step.started | step.ended)
-        if became_stuck.any():
+        if arrays.any_true(became_stuck):
             step = self._handle_stuck(step, became_stuck)
         check_step(step, self.env_steps, "collection", explain)
         if self._envs.idles:

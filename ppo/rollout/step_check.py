@@ -3,23 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from ppo.arrays import Array, ArrayDict, convert
+from ppo.arrays import Array, any_true, convert, is_finite
 from ppo.config.keys import Config
 from ppo.diagnostics.nan_report import nan_error
 from ppo.envs.backend import Backend, Step
 from ppo.errors import PPOError, warn
-
-_LARGEST = float(np.finfo(np.float32).max)
-
-
-def is_finite(array: Array) -> bool:
-    """Whether every entry is finite, also as a float32. NaN fails the comparison."""
-    if type(array) is ArrayDict:
-        return all(map(is_finite, array.values()))
-    floats = array.dtype.kind == "f" if isinstance(array, np.ndarray) else array.is_floating_point()
-    return not floats or float(abs(array).max()) <= _LARGEST
 
 
 def check_step(
@@ -40,7 +28,7 @@ def check_step(
 def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
     """Raise PPOError if a `live` env has no legal action for its step number `steps`."""
     masks = convert(envs.masks, live, bool)
-    if (empty := envs.mask_reader.format.allows_nothing(masks) & live).any():
+    if any_true(empty := envs.mask_reader.format.allows_nothing(masks) & live):
         env = empty.tolist().index(True)
         raise PPOError(
             f"The action mask of env {env} allows nothing at its step {int(steps[env])}, during "

@@ -69,11 +69,14 @@ class RolloutWriter:
 
         self._last_observations: dict[int, Array] = {}  # by time, of the episodes that ended then
         self._previous_step: Step | None = None
+        self._decision: Decision | None = None
 
     def write_decision(self, t: int, decision: Decision, live: Array) -> None:
         """Store what the actor saw and chose, before the envs' next observations replace it."""
-        self._timeline[t] = self._view(decision.states)
-        self._actions[t] = self._view(decision.actions)
+        if decision is not self._decision:  # an engine that reuses its outputs repeats it
+            self._decision = decision
+            self._decided = self._view(decision.states), self._view(decision.actions)
+        self._timeline[t], self._actions[t] = self._decided
         for record, current in self._inputs:
             record[t] = current
         if self._rollout.memory is not None:
@@ -86,7 +89,8 @@ class RolloutWriter:
         self._terminated[t], self._truncated[t] = terminated, step.truncated
         if step.crashed is not None:
             self._end_before_crash(t, step.crashed)
-        if (ended := terminated | step.truncated).any():
+        ended = step.ended if terminated is step.terminated else terminated | step.truncated
+        if arrays.any_true(ended):
             self._last_observations[t] = step.next_observations[ended]
         self._previous_step = step
 

@@ -13,6 +13,7 @@ from ppo.errors import warn
 from ppo.policy.normalizers import CLIP
 from ppo.records.logbook import Logbook
 from ppo.records.serialization import from_plain, to_plain
+from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
 from ppo.session.saved_parts import Entries, Resumption, SavedPart
 
@@ -39,7 +40,7 @@ class Checkup(SavedPart):
 
     def measure(self, rollout: Rollout) -> dict[str, float]:
         """Return further metrics of the iteration's rollout, over all ranks."""
-        rewards = rollout.rewards[rollout.valid]
+        rewards = transitions_only(rollout.rewards, rollout.valid)
         spread = float(rewards.max() - rewards.min()) if len(rewards) else 0.0
         gauges = self._read_gauges(rollout) if self._gauges_are_due() else {}
         local = spread, gauges, self._constant.ranges_in(rollout.observations)

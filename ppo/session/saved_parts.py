@@ -11,6 +11,7 @@ from ppo.assembly.hardware import Hardware
 from ppo.assembly.parts import Parts
 from ppo.config.keys import Config
 from ppo.engines.engine import Engine
+from ppo.engines.table import FALLBACK
 from ppo.envs.backend import NotRestorable
 from ppo.optim.learning_rate import LearningRates
 from ppo.optim.scheduled_values import ScheduledValues
@@ -65,8 +66,8 @@ def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> 
         SavedSchedules(parts.scheduled, parts.policy.network),
         SavedAttributes(attributes, learner.modules),
         SavedEnvs(parts.collector, parts.reward_scaler),
-        SavedFallbacks(engines),
-        SavedArithmetic(parts.hardware, engines),
+        SavedFallbacks([*engines, parts.scorer.engine]),
+        SavedArithmetic(parts.hardware, engines, parts.scorer.engine),
         SavedOwnRandomness(parts.randomness),
         SavedRandomStates(),  # last, since restoring the others may draw numbers
     ]
@@ -253,10 +254,11 @@ class SavedFallbacks(SavedPart):
 
 @dataclass
 class SavedArithmetic(SavedPart):
-    """What decides how numbers are rounded. It cannot be restored, only compared."""
+    """What decides how numbers are rounded. But for `auto`'s engines, it can only be compared."""
 
     hardware: Hardware
-    engines: list[Engine]
+    engines: list[Engine]  # of the minibatch step and the acting step
+    scoring: Engine  # which is the first of those, or eager
 
     def save(self, mid_iteration: bool) -> Entries:
         arithmetic = {
@@ -269,12 +271,24 @@ class SavedArithmetic(SavedPart):
         return {"arithmetic": arithmetic}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        before, config = resumption.before, resumption.config
+        is_same_run = resumption.steps > 0 and before.ppo.total_steps == config.ppo.total_steps
+        if is_same_run and before.run.engine == config.run.engine == "auto":
+            self._keep_engines(state["arithmetic"]["engine"].split("/"))
         now = self.save(mid_iteration=False)["arithmetic"]
         return [
             f"the {name} was {was} and is now {now[name]}, which rounds differently"
             for name, was in state["arithmetic"].items()
             if now[name] != was and resumption.steps > 0
         ]
+
+    def _keep_engines(self, names: list[str]) -> None:
+        """Go on with the run's engines, also where `auto` would now start with a faster one."""
+        updating, acting = self.engines
+        updating.prefer(names[0])
+        acting.prefer(names[-1])
+        if updating.name != self.scoring.name:
+            self.scoring.prefer(FALLBACK)
 
 
 @dataclass

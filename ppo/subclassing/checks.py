@@ -1,5 +1,6 @@
 """Checks on what an overridable method returned. Each error names the method."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -70,7 +71,7 @@ def _per_step(result: Any, rollout: Rollout, source: str) -> torch.Tensor:
 
 
 def _require_finite(rollout: Rollout, quantities: dict[str, torch.Tensor]) -> None:
-    if torch.stack(list(quantities.values())).isfinite().all():
+    if math.isfinite(torch.stack(list(quantities.values())).detach().abs().max()):
         return
     context = {"state": rollout.states, "action": rollout.actions}
     error = nan_error(

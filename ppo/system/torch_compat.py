@@ -6,6 +6,7 @@ and its caller takes a slower path. tests/system/test_torch_compat.py breaks eac
 
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -15,6 +16,7 @@ import torch
 from torch import fx
 from torch.optim import Optimizer
 
+_HIDDEN = "__dynamo_disable"  # where torch keeps the form of a function that its compiler skips
 _INDUCTOR_OPTIONS = {
     "fallback_random": True,  # the same random numbers as the eager step
     "cpp.use_decompose_tanh": True,  # through exp: three times as fast, to within 1e-7
@@ -48,20 +50,48 @@ def mark_as_stepped(optimizer: Optimizer) -> None:
     optimizer._opt_called = True  # type: ignore[attr-defined]
 
 
+def spare_optimizers_the_compiler() -> None:
+    """Keep optimizers from importing torch's compiler, which takes seconds.
+
+    Some of their methods import it only to hide from it. Once it is imported, they hide as usual.
+    If torch has changed, they import it as they did before.
+    """
+    for name in "add_param_group", "state_dict", "load_state_dict", "zero_grad":
+        method = getattr(Optimizer, name)
+        if hasattr(method, "__wrapped__") and not _is_compiler_imported():
+            setattr(method.__wrapped__, _HIDDEN, functools.partial(_call_unhidden, method))
+
+
+def _call_unhidden(method: Any, *args: Any, **kwargs: Any) -> Any:
+    if not _is_compiler_imported():
+        return method.__wrapped__(*args, **kwargs)
+    setattr(method.__wrapped__, _HIDDEN, None)
+    return method(*args, **kwargs)
+
+
+def _is_compiler_imported() -> bool:
+    return "torch._dynamo" in sys.modules
+
+
 def intercepting_operations(handler: Callable[[Any, Any, Any], Any]) -> AbstractContextManager[Any]:
     """Send a block's operations, backward ones too, to `handler(operation, args, kwargs)`."""
     from torch.utils._python_dispatch import TorchDispatchMode
 
-    mode: AbstractContextManager[Any] = _interceptor_class(TorchDispatchMode)(handler)
+    interceptor = _interceptor_class(TorchDispatchMode, _is_compiler_imported())
+    mode: AbstractContextManager[Any] = interceptor(handler)
     return mode
 
 
 @functools.cache
-def _interceptor_class(base: Any) -> Any:
+def _interceptor_class(base: Any, hide_from_compiler: bool) -> Any:
     class Interceptor(base):  # type: ignore[misc]
         def __init__(self, handler: Callable[[Any, Any, Any], Any]) -> None:
             super().__init__()
             self.handler = handler
+
+        @classmethod
+        def _should_skip_dynamo(cls) -> bool:
+            return hide_from_compiler  # which would import it
 
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None

@@ -3,12 +3,15 @@
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from ppo.diagnostics.nan_report import DIVERGED, nan_error
 from ppo.errors import NonFiniteError, warn
 from ppo.policy.distributions import Bernoulli, Categorical, Distribution, Joint, continuous_stds
 from ppo.policy.network import Output
+from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
 from ppo.system.ranks import Ranks
@@ -40,8 +43,8 @@ class UpdateReview:
     ) -> dict[str, float]:
         """Review an update. `epochs` is [epoch, minibatch, sample], and `results` is in order."""
         log = _joined(results)
-        halted, diverged = log.pop("halted").bool(), log.pop("diverged").bool()
-        applied = int((~halted).sum())
+        halted, diverged = log.pop("halted"), log.pop("diverged")
+        applied = len(halted) - int(np.count_nonzero(halted))
         index = min(applied, len(halted) - 1)  # the step that halted, or else the last one
         last = {name: float(column[index]) for name, column in log.items()}
         epoch, minibatch = divmod(index, epochs.shape[1])
@@ -60,10 +63,11 @@ class UpdateReview:
         self._raise_on_all_ranks(error)
 
         self._check_first_ratio(float(log["update/approx_kl"][0]))
-        metrics = {name: float(column[: index + 1].mean()) for name, column in log.items()}
+        means = np.array(list(log.values()))[:, : index + 1].mean(1)
+        metrics = dict(zip(log, means.tolist(), strict=True))
         metrics["update/epochs"] = applied / epochs.shape[1]
-        valid = rollout.valid.flatten()
-        returns, values = samples.returns[valid], samples.old_values[valid]
+        returns = transitions_only(samples.returns, rollout.valid)
+        values = transitions_only(samples.old_values, rollout.valid)
         if len(returns) > 1 and (variance := float(returns.var())) > 0:
             metrics["update/explained_variance"] = 1 - float((returns - values).var()) / variance
         metrics["policy/entropy"] = float(output.distribution.entropy().mean())
@@ -91,12 +95,15 @@ class UpdateReview:
             raise self._ranks.mark_known_to_all(found[rank], rank)
 
 
-def _joined(results: list[dict[str, torch.Tensor]]) -> dict[str, torch.Tensor]:
-    """Join the epochs' results into one tensor of shape [step] per name, on the host."""
-    names = dict.fromkeys(name for result in results for name in result)
-    zeros = torch.zeros_like(results[0]["loss/total"])  # for a term that an epoch left out
-    columns = [torch.cat([result.get(name, zeros) for result in results]) for name in names]
-    return dict(zip(names, torch.stack(columns).cpu(), strict=True))
+def _joined(results: list[dict[str, torch.Tensor]]) -> dict[str, NDArray[np.float64]]:
+    """Join the epochs' results into one array of shape [step] per name."""
+    joined = results[0]
+    if len(results) > 1:
+        names = dict.fromkeys(name for result in results for name in result)
+        zeros = torch.zeros_like(joined["loss/total"])  # for a term that an epoch left out
+        joined = {x: torch.cat([result.get(x, zeros) for result in results]) for x in names}
+    columns = torch.stack(list(joined.values())).cpu().double().numpy()
+    return dict(zip(joined, columns, strict=True))
 
 
 def _entropy_share(distribution: Distribution) -> float | None:

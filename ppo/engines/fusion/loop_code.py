@@ -116,7 +116,9 @@ class _Body:
     def element(self, view: View, skip_innermost: bool = False) -> str:
         """Return the C for a view's element at this position."""
         axes = self._axes[:-1] if skip_innermost else self._axes
-        terms = [f"i{n} * {axis.strides[view]}" for n, axis in enumerate(axes) if axis.strides[view]]
+        terms = [
+            f"i{n} * {axis.strides[view]}" for n, axis in enumerate(axes) if axis.strides[view]
+        ]
         for indices, stride, limit in view.lookups:
             index = self._load(indices)
             outside = self._define("int", f"{index} < 0 || {index} >= {limit}")

@@ -84,9 +84,9 @@ class _CartPole(VectorBackend):
         )
 
     def restart(self, envs: Array) -> Array:
-        poles = self.envs
-        first_states = poles.np_random.uniform(poles.low, poles.high, (4, envs.sum()))
-        poles.state[:, envs], poles.steps[envs], poles.prev_done[envs] = first_states, 0, False
+        poles, (ended,) = self.envs, envs.nonzero()
+        first_states = poles.np_random.uniform(poles.low, poles.high, (4, len(ended)))
+        poles.state[:, ended], poles.steps[ended], poles.prev_done[ended] = first_states, 0, False
         return first_states.T.astype(np.float32)
 
     def state_dict(self) -> dict[str, Any]:

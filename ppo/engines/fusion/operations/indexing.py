@@ -23,7 +23,9 @@ def _selected(source: View, axis: int, indices: View) -> View:
         raise LeaveToTorch
     before, after = range(axis), range(axis + 1, source.ndim)
     shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
-    spread = indices.with_axes([*(None for _ in before), *range(indices.ndim), *(None for _ in after)])
+    spread = indices.with_axes(
+        [*(None for _ in before), *range(indices.ndim), *(None for _ in after)]
+    )
     lookup = Lookup(spread.expand(shape), source.strides[axis], source.shape[axis])
     rest = source.with_axes([*before, *[None] * indices.ndim, *after])
     return replace(rest.expand(shape), lookups=(lookup,))

@@ -1,0 +1,54 @@
+"""Choosing an engine for each of a run's steps."""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+from ppo.assembly.hardware import Hardware
+from ppo.config.keys import Config
+from ppo.engines.choice import (
+    ACTIONS_WORTH_COMPILING,
+    EAGER,
+    ROLLOUTS_WORTH_COMPILING,
+    STEPS_WORTH_COMPILING,
+    EngineChoice,
+    choose_engine,
+)
+
+
+class EngineChoices(NamedTuple):
+    """The engines of the minibatch step, of the acting step, and of scoring a rollout."""
+
+    updating: EngineChoice
+    acting: EngineChoice
+    scoring: EngineChoice
+
+
+def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) -> EngineChoices:
+    """Choose by how often the run takes each step. `work` is the multiply-adds of one sample."""
+    run, ppo = config.run, config.ppo
+
+    def choose(per_iteration: int, samples: int, worth: int, ranks: int) -> EngineChoice:
+        return choose_engine(
+            run.engine,
+            hardware.device,
+            run.precision,
+            calls=config.iterations * per_iteration,
+            work=work * samples,
+            samples=samples,
+            ranks=ranks,
+            worth_compiling=worth,
+        )
+
+    minibatches = ppo.epochs * math.ceil(config.rollout_size / ppo.minibatch_size)
+    updating = choose(minibatches, ppo.minibatch_size, STEPS_WORTH_COMPILING, ranks)
+    # A CPU copy of the network is new in every iteration.
+    if hardware.acting_device != hardware.device:
+        return EngineChoices(updating, EAGER, EAGER)
+    acting = choose(ppo.rollout_steps, config.env.num_envs, ACTIONS_WORTH_COMPILING, ranks)
+    # Scoring takes few, large calls, so only the engine that builds quickly repays it.
+    scorings = ppo.epochs if ppo.recompute_advantages else 1
+    scoring = choose(scorings, config.rollout_size, ROLLOUTS_WORTH_COMPILING, ranks)
+    if scoring.name != "fused" or updating.name != "fused":
+        return EngineChoices(updating, acting, EAGER)
+    return EngineChoices(updating, acting, replace(scoring, alternatives=()))

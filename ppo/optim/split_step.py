@@ -1,0 +1,65 @@
+"""A gradient step for any optimizer, cut in two so that an engine can record the larger half."""
+
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from ppo.optim.gradient_step import GradientStep
+
+_NORM_EPSILON = 1e-6  # as in torch's clip_grad_norm_
+
+
+class SplitStep(GradientStep):
+    """Computes and clips the gradient in `step`, and runs the optimizer's own Python in `finish`.
+
+    So nothing between the two may count on the weights having moved. It is for one process.
+    """
+
+    obstacle = None
+
+    def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
+        super().__init__(optimizer, max_grad_norm)
+        self._gradients: dict[torch.Tensor, torch.Tensor] = {}  # by parameter; `step` fills them
+        self._reached: list[torch.Tensor] = []  # the parameters that the loss depends on
+        self._begin()
+
+    def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
+        learning = [parameter for parameter in self.parameters if parameter.requires_grad]
+        parts = torch.autograd.grad(loss, learning, allow_unused=True)
+        found = {p: part for p, part in zip(learning, parts, strict=True) if part is not None}
+        self._reached = list(found)
+        with torch.no_grad():
+            gradients = [self._gradients[p].copy_(part) for p, part in found.items()]
+            norms = [torch.linalg.vector_norm(gradient) for gradient in gradients]
+            norm: torch.Tensor = torch.linalg.vector_norm(torch.stack(norms))
+            factor = ((self.max_grad_norm or torch.inf) / (norm + _NORM_EPSILON)).clamp(max=1)
+            for gradient in gradients:
+                gradient.mul_(factor)
+            self._halt_if(veto, loss, norm)
+        return norm
+
+    def finish(self) -> None:
+        """Let the optimizer take its step, unless the update has halted."""
+        if self.halted:
+            return
+        for parameter in self.parameters:
+            parameter.grad = None
+        for parameter in self._reached:
+            parameter.grad = self._gradients[parameter].detach()
+        self.optimizer.step()
+        # An optimizer may assign to `.data`, but a recording goes on reading the old memory.
+        for parameter, memory in zip(self.parameters, self._weights, strict=True):
+            if parameter.data_ptr() != memory.data_ptr():
+                parameter.data = memory.copy_(parameter.detach())
+
+    def settings(self) -> Any:
+        return super().settings(), [(p.data_ptr(), p.requires_grad) for p in self.parameters]
+
+    def _begin(self) -> list[torch.Tensor]:
+        changed = super()._begin()
+        self._weights = [parameter.detach() for parameter in self.parameters]
+        for parameter in self.parameters:
+            if parameter not in self._gradients:
+                self._gradients[parameter] = torch.zeros_like(parameter)
+        return changed

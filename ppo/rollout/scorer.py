@@ -1,0 +1,89 @@
+"""Computing the values and log-probabilities of a rollout's states."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from ppo import arrays
+from ppo.arrays import Array
+from ppo.engines.choice import EAGER, EngineChoice
+from ppo.engines.engine import Engine, Program
+from ppo.policy.memory import RecurrentState
+from ppo.policy.network import ActorCritic
+
+# A recorded step has a fixed size, and also runs for the few last states of episodes.
+_MOST_RECORDED_STATES = 1024
+
+
+class Scores(NamedTuple):
+    """What the network makes of some states. Each is [state, ...]."""
+
+    values: torch.Tensor
+    log_probs: torch.Tensor | None  # None without actions
+    memory: torch.Tensor | None  # after each state; None if the network has no memory
+
+
+class Scorer:
+    """Runs the network on any number of states, a chunk at a time.
+
+    On an engine that replays, the chunks pass through tensors of its own, which the first call
+    with actions allocates.
+    """
+
+    def __init__(self, network: ActorCritic, choice: EngineChoice = EAGER) -> None:
+        self.network = network
+        self._inputs: list[Array] = []
+        weights = [] if choice is EAGER else list(network.parameters())
+        program = Program(
+            "scoring step",
+            lambda: [x for x in self._score(*self._inputs) if x is not None],
+            can_change=type(network) is not ActorCritic,
+            settings=lambda: [weight.data_ptr() for weight in weights],
+            owners=network.modules,
+        )
+        self.engine = Engine(program, choice)
+
+    @torch.no_grad()
+    def __call__(self, states: Array, actions: Array, masks: Array, memory: Array) -> Scores:
+        """Score `states`. The other arguments have a row for each state, or are None."""
+        inputs, count = [states, actions, masks, memory], len(states)
+        if self.engine.replays and actions is not None:
+            self._prepare(inputs)
+        is_recorded = self.engine.replays and bool(self._inputs)
+        size = len(self._inputs[0]) if is_recorded else self.network.chunk_size
+        # Filled in place: small results kept between large activations would fragment the heap.
+        device = arrays.first(states).device
+        values, log_probs = torch.empty((2, count), dtype=torch.float32, device=device)
+        after = None if memory is None else torch.empty_like(memory)
+        scores = Scores(values, None if actions is None else log_probs, after)
+        for start in range(0, count, size):
+            rows = slice(start, start + size)
+            chunk = inputs if count <= size else [x if x is None else x[rows] for x in inputs]
+            found = self._replay(chunk) if is_recorded else self._score(*chunk)
+            for whole, part in zip(scores, found, strict=True):
+                if whole is not None and part is not None:
+                    whole[rows] = part[: count - start]
+        return scores
+
+    def _score(self, states: Array, actions: Array, masks: Array, memory: Array) -> Scores:
+        recall = None if memory is None else RecurrentState(memory)
+        output = self.network.checked_output(states, masks, recall)
+        log_probs = None if actions is None else output.distribution.log_prob(actions)
+        return Scores(output.value, log_probs, None if memory is None else output.memory)
+
+    def _prepare(self, inputs: list[Array]) -> None:
+        if not self._inputs:
+            count = len(inputs[0])
+            chunks = math.ceil(count / min(self.network.chunk_size, _MOST_RECORDED_STATES))
+            size = math.ceil(count / chunks)
+            self._inputs = [x if x is None else x[:size].clone() for x in inputs]
+        self.engine.prepare()
+
+    def _replay(self, chunk: list[Array]) -> Scores:
+        """Run the recorded step. Rows that the chunk does not fill keep their last, valid data."""
+        for fixed, given in zip(self._inputs, chunk, strict=True):
+            if given is not None:
+                fixed[: len(given)] = given
+        values, log_probs, *memory = self.engine.step()
+        return Scores(values, log_probs, memory[0] if memory else None)
