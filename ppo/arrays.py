@@ -125,7 +125,8 @@ def is_finite(array: Array) -> bool:
     if type(array) is ArrayDict:
         return all(map(is_finite, array.values()))
     if isinstance(array, np.ndarray):
-        return array.dtype.kind != "f" or np.count_nonzero(abs(array) <= _LARGEST) == array.size
+        floats = array.dtype.kind == "f"
+        return not floats or int(np.count_nonzero(abs(array) <= _LARGEST)) == array.size
     if not array.is_floating_point() or not array.numel():
         return True
     return float(array.detach().abs().max()) <= float(_LARGEST)

@@ -1,11 +1,13 @@
 """What all commands share: parsing arguments, printing errors and warnings, the exit status."""
 
 import argparse
+import gc
 import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +46,23 @@ def load_arguments(first: str, overrides: Sequence[str]) -> Config:
     config = load_config(first, overrides) if has_file else load_config(None, [first, *overrides])
     check_env(config)
     return config
+
+
+@contextmanager
+def importing_quickly() -> Iterator[None]:
+    """Import torch without the garbage collector, which would go over its objects many times.
+
+    They live as long as the process, so they are also exempt from later collections.
+    """
+    if "torch" in sys.modules or not gc.isenabled():
+        yield
+        return
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def check_env(config: Config) -> None:

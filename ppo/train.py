@@ -16,7 +16,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from ppo.command import at_least, load_arguments, make_parser, run_command
+from ppo.command import at_least, importing_quickly, load_arguments, make_parser, run_command
 from ppo.config.keys import Config
 from ppo.config.loading import shipped_configs
 from ppo.errors import ConfigError
@@ -74,7 +74,8 @@ def _train(arguments: argparse.Namespace) -> None:
         folder = plan_seeds(load_arguments(words[0], words[1:]), arguments.seeds)
         train_seeds(folder, [], arguments.jobs)
     elif run:
-        from ppo.trainer import PPO
+        with importing_quickly():
+            from ppo.trainer import PPO
 
         PPO.resume(run, words).train()
     else:
@@ -83,8 +84,9 @@ def _train(arguments: argparse.Namespace) -> None:
 
 def _train_new(config: Config) -> None:
     """Train a new run, or go on with the one that this torchrun job began before a restart."""
-    from ppo.assembly.joining import join_ranks
-    from ppo.trainer import PPO
+    with importing_quickly():
+        from ppo.assembly.joining import join_ranks
+        from ppo.trainer import PPO
 
     begun = None
     if (job := torchrun_job()) is not None:  # which runs this same command again after a failure

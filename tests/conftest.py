@@ -15,6 +15,14 @@ torch.set_num_threads(1)
 os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be alike everywhere
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _own_cache(tmp_path_factory):
+    """Native code is cached for this test run alone, and shared by its workers."""
+    folder = tmp_path_factory.getbasetemp()
+    shared = folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+    os.environ["PPO_CACHE_DIR"] = str(shared / "native")
+
+
 @pytest.fixture(autouse=True)
 def _empty_folder(tmp_path, monkeypatch):
     """Every test works in an empty folder, and leaves the import path as it found it."""

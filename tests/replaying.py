@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import torch
 
-from ppo.engines.choice import choose_engine
 from ppo.engines.table import ENGINES
 from tests.harness import column, same_weights, trained
 
@@ -16,7 +15,8 @@ def build_with(monkeypatch, build):
     """Make the compiled engine use `build`, and `auto` choose it for the minibatch step."""
     kind = replace(ENGINES["compiled"], build=build, obstacle=lambda workload: None)
     monkeypatch.setitem(ENGINES, "compiled", kind)
-    monkeypatch.setitem(choose_engine.__kwdefaults__, "worth_compiling", 1)
+    monkeypatch.setitem(ENGINES, "fused", replace(ENGINES["fused"], auto_on=None))
+    monkeypatch.setattr("ppo.assembly.engine_choices.STEPS_WORTH_COMPILING", 1)
 
 
 def replay_recordings(monkeypatch):

@@ -17,18 +17,19 @@ from ppo.engines.choice import (
 
 
 class EngineChoices(NamedTuple):
-    """The engines of the minibatch step, of the acting step, and of scoring a rollout."""
+    """The engines of the minibatch step, of acting, of scoring a rollout and of validation."""
 
     updating: EngineChoice
     acting: EngineChoice
     scoring: EngineChoice
+    validating: EngineChoice
 
 
 def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) -> EngineChoices:
     """Choose by how often the run takes each step. `work` is the multiply-adds of one sample."""
     run, ppo = config.run, config.ppo
 
-    def choose(per_iteration: int, samples: int, worth: int, ranks: int) -> EngineChoice:
+    def choose(per_iteration: int, samples: int, worth: int) -> EngineChoice:
         return choose_engine(
             run.engine,
             hardware.device,
@@ -41,14 +42,16 @@ def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) ->
         )
 
     minibatches = ppo.epochs * math.ceil(config.rollout_size / ppo.minibatch_size)
-    updating = choose(minibatches, ppo.minibatch_size, STEPS_WORTH_COMPILING, ranks)
+    updating = choose(minibatches, ppo.minibatch_size, STEPS_WORTH_COMPILING)
     # A CPU copy of the network is new in every iteration.
     if hardware.acting_device != hardware.device:
-        return EngineChoices(updating, EAGER, EAGER)
-    acting = choose(ppo.rollout_steps, config.env.num_envs, ACTIONS_WORTH_COMPILING, ranks)
-    # Scoring takes few, large calls, so only the engine that builds quickly repays it.
+        return EngineChoices(updating, EAGER, EAGER, EAGER)
+    acting = choose(ppo.rollout_steps, config.env.num_envs, ACTIONS_WORTH_COMPILING)
     scorings = ppo.epochs if ppo.recompute_advantages else 1
-    scoring = choose(scorings, config.rollout_size, ROLLOUTS_WORTH_COMPILING, ranks)
-    if scoring.name != "fused" or updating.name != "fused":
-        return EngineChoices(updating, acting, EAGER)
-    return EngineChoices(updating, acting, replace(scoring, alternatives=()))
+    scoring = choose(scorings, config.rollout_size, ROLLOUTS_WORTH_COMPILING)
+    # These two take less of the run, so only the engine that builds quickly repays them.
+    scoring, validating = (
+        replace(choice, alternatives=()) if choice.name == updating.name == "fused" else EAGER
+        for choice in (scoring, acting)
+    )
+    return EngineChoices(updating, acting, scoring, validating)

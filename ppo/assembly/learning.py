@@ -60,7 +60,11 @@ def build_learner(
         note_writes=parts.scheduled.note_writes,
         after_step=after_step,
     )
-    parts.collector.actor.engine.follow(engine)  # all three steps run the network
-    parts.scorer.engine.follow(engine)
+    acting = parts.collector.actor.engine
+    acting.follow(engine)  # all these steps run the network
+    for minor in parts.minor_engines:
+        minor.follow(engine)
+        minor.accompany(engine)
+        minor.accompany(acting)
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

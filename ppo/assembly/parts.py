@@ -20,10 +20,12 @@ from ppo.config.policy_keys import inherit_policy, require_same_policy
 from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.config.section import validate
 from ppo.engines.choice import EngineChoice
+from ppo.engines.engine import Engine
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError, blaming
 from ppo.evaluation.evaluator import Evaluator
+from ppo.evaluation.recorded_player import RecordedPlayer
 from ppo.optim.scheduled_values import ScheduledValues
 from ppo.policy.loading import load_weights
 from ppo.policy.network import ActorCritic
@@ -60,6 +62,12 @@ class Parts:
     randomness: OwnRandomness  # samples the actions and orders the minibatches
     waits: Waits
     progress: Progress = field(default_factory=Progress)
+
+    @property
+    def minor_engines(self) -> list[Engine]:
+        """The engines of scoring and of validation, which are fused or else eager."""
+        player = self.evaluator.recorded_player
+        return [self.scorer.engine] + ([] if player is None else [player.engine])
 
 
 def assemble(
@@ -104,7 +112,7 @@ def assemble(
         work = policy.network.multiply_adds()
         hardware = choose_hardware(config, work, envs.device, envs.parallel, ranks.size)
         check_rollout_fits(config, ranks.size, spec, hardware.device)
-        updating, acting, scoring = choose_engines(config, hardware, work, ranks.size)
+        engines = choose_engines(config, hardware, work, ranks.size)
         policy.network.to(hardware.device)
         policy.network.in_bfloat16 = config.run.precision == "bfloat16"
 
@@ -115,21 +123,23 @@ def assemble(
             policy,
             config,
             hardware.acting_device,
-            acting,
+            engines.acting,
             first=observations,
             ranks=ranks,
             randomness=randomness,
             waits=waits,
         )
+        evaluator = build_evaluator(collector, env, eval_env, waits)
+        evaluator.recorded_player = RecordedPlayer(policy, engines.validating)
         parts = Parts(
             config=config,
             options=options,
             policy=policy,
             hardware=hardware,
-            engine_choice=updating,
+            engine_choice=engines.updating,
             collector=collector,
-            scorer=Scorer(policy.network, scoring),
-            evaluator=build_evaluator(collector, env, eval_env, waits),
+            scorer=Scorer(policy.network, engines.scoring),
+            evaluator=evaluator,
             reward_scaler=RewardScaler(
                 envs.num_envs, config.ppo.gamma, ranks, not config.network.is_first_revision
             ).to(hardware.device),

@@ -30,6 +30,7 @@ class Engine:
         self._rehearser = Rehearser(program)
         self._built = False
         self._leader: Engine | None = None  # only one whose step can change
+        self._companions: list[Engine] = []
         self._followers: list[Engine] = []
 
     @property
@@ -45,6 +46,10 @@ class Engine:
         leader._followers.append(self)
         if leader.program.can_change:
             self.program.can_change, self._leader = True, leader
+
+    def accompany(self, other: "Engine") -> None:
+        """Go on eagerly, and silently, as soon as `other` leaves the engine that it began with."""
+        other._companions.append(self)
 
     def prepare(self) -> None:
         """Build and prove a fast step the first time; later, check that it is still right."""
@@ -80,6 +85,8 @@ class Engine:
     def _switch_to(self, name: str, reason: str) -> None:
         self.name, self.kind, self.reason = name, ENGINES[name], reason
         self.step, self._built = self.program.step, False
+        for companion in self._companions:
+            companion.use_eager(reason)
 
     def _try_alternative(self, error: BuildError) -> None:
         """Go on with the next engine that `auto` found suitable, or else give up."""

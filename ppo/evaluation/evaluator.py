@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ppo.arrays import to_numpy
+from ppo.arrays import any_true, to_numpy
 from ppo.config.defaults import STEP_CAP
 from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.references import is_importable
@@ -20,6 +20,7 @@ from ppo.envs.opening import open_envs
 from ppo.envs.tasks.tasks import Tasks
 from ppo.errors import ConfigError, blaming, warn
 from ppo.evaluation.episode_cap import EpisodeCap
+from ppo.evaluation.recorded_player import RecordedPlayer
 from ppo.evaluation.result import Evaluation
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Scorekeeper
@@ -109,6 +110,8 @@ class Evaluator:
         self._before_use, self._waits = before_use, waits or Waits()
         self._envs: Backend | None = None
         self._requested = 0
+        # Plays the validations, if it can. A test is always eager, as `ppo evaluate` is.
+        self.recorded_player: RecordedPlayer | None = None
 
     @property
     def test_episodes(self) -> int:
@@ -156,7 +159,8 @@ class Evaluator:
             if time.monotonic() > deadline:
                 raise OutOfTime
 
-        return self.play(episodes, seed, True, check_the_time, self.cap(validating=True))
+        recorded = self.recorded_player if patience == math.inf else None  # a build takes time
+        return self.play(episodes, seed, True, check_the_time, self.cap(validating=True), recorded)
 
     def open(self, episodes: int) -> Backend:
         """Return envs for playing so many episodes, and open them unless they are open."""
@@ -205,6 +209,7 @@ class Evaluator:
         deterministic: bool,
         before_step: Callable[[], None] | None = None,
         cap: int | None = None,
+        recorded: RecordedPlayer | None = None,
     ) -> Evaluation:
         """Play in rounds of one episode per env, so that short episodes are not over-counted."""
         envs = self.open(episodes)
@@ -216,7 +221,10 @@ class Evaluator:
         play = _Play(episodes, deterministic, cap, before_step, randomness, scores, result)
         with isolated_randomness(seed), self._waits.on(play.describe):
             for first in range(0, episodes, envs.num_envs):
-                self._play_round(envs, episodes - first, seed + first, play)
+                player: Policy | RecordedPlayer = self.policy.fork()
+                if recorded is not None and recorded.begin(envs.num_envs):
+                    player = recorded
+                self._play_round(envs, player, episodes - first, seed + first, play)
         vars(result).update(vars(scores.take_episodes()))
         return result
 
@@ -233,10 +241,11 @@ class Evaluator:
                     f"some are not scored. Ask for a multiple of {targets}."
                 )
 
-    def _play_round(self, envs: Backend, wanted: int, seed: int, play: _Play) -> None:
+    def _play_round(
+        self, envs: Backend, player: Policy | RecordedPlayer, wanted: int, seed: int, play: _Play
+    ) -> None:
         """Play one episode in each of the first `wanted` envs."""
-        settings, player = self.config.eval, self.policy.fork()
-        scores, result = play.scores, play.result
+        settings, scores, result = self.config.eval, play.scores, play.result
         random_actions = RandomActions(envs.action_space, seed)
         playing = np.arange(envs.num_envs) < wanted
         observations = to_numpy(envs.reset(seed))
@@ -251,7 +260,7 @@ class Evaluator:
                 masks = to_numpy(envs.masks)
             with play.randomness:
                 actions = player.act_on_batch(observations, masks, play.deterministic)
-            stuck = np.flatnonzero(detector.stuck & playing)
+            stuck = (detector.stuck & playing).nonzero()[0]
             result.stuck_steps += len(stuck)
             if settings.random_when_stuck and len(stuck):
                 result.random_actions += len(stuck)
@@ -262,10 +271,11 @@ class Evaluator:
             if step.crashed is not None:  # the new env's episode is scored instead
                 player.reset(step.crashed)
             finished = scores.record(step, playing)
-            playing = playing & ~finished
-            play.finished += int(finished.sum())
-            if not playing.any():
-                return
+            if any_true(finished):
+                playing = playing & ~finished
+                play.finished += int(finished.sum())
+                if not playing.any():
+                    return
             observations = step.observations
             detector.update(observations, step.started)
         result.capped_episodes += int(playing.sum())

@@ -57,7 +57,6 @@ class FlatAdam(GradientStep):
     ) -> None:
         super().__init__(optimizer, max_grad_norm, ranks)
         self._kernel = choose_adam_kernel()
-        self._one = self.parameters[0].new_ones(())
         self._layout: list[list[int]] = []  # the ids of each group's parameters
         self._arrangements = 0  # how often the segments have changed
         mark_as_stepped(optimizer)
@@ -66,7 +65,7 @@ class FlatAdam(GradientStep):
         optimizer.register_load_state_dict_post_hook(self._after_loading)
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
-        parts = torch.autograd.grad(loss, self._learning, self._one, materialize_grads=True)
+        parts = torch.autograd.grad(loss, self._learning, materialize_grads=True)
         with torch.no_grad():
             gradient = torch.cat(
                 [

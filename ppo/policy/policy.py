@@ -109,10 +109,7 @@ class Policy(nn.Module):
     @torch.no_grad()
     def act_on_batch(self, batch: Array, masks: Array, deterministic: bool) -> Array:
         """Act on packed arrays and checked masks, as a backend gives and takes them."""
-        if self.layout.nested:
-            batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
-        frames, device = self.to_frames(batch).cpu(), self.network.device
-        _require_finite("observation", frames)
+        frames, device = self.needed_frames(batch), self.network.device
         past, started = self._past_for(frames)
         distribution, _, _, self._past = acting_step(
             self.network,
@@ -124,8 +121,16 @@ class Policy(nn.Module):
         )
         self._num_envs, self._started = len(frames), None
         actions = distribution.mode if deterministic else distribution.sample()
-        _require_finite("log-probability", distribution.log_prob(actions))
+        require_finite_in_acting("log-probability", distribution.log_prob(actions))
         return arrays.to_numpy(self.decode(actions))
+
+    def needed_frames(self, batch: Array) -> Array:
+        """Return the frames of the parts that acting reads, on the CPU and checked for NaN."""
+        if self.layout.nested:
+            batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
+        frames = self.to_frames(batch).cpu()
+        require_finite_in_acting("observation", frames)
+        return frames
 
     def to_frames(self, observations: Array) -> Array:
         """Copy packed observations into tensors, grayed and resized as configured."""
@@ -171,7 +176,7 @@ class Policy(nn.Module):
         if self.markov_length == 1 and memory is None:
             return Past(None, None), None
         if self._past is None:
-            return self._blank_past(frames), torch.ones(count, dtype=torch.bool)
+            return self.blank_past(frames), torch.ones(count, dtype=torch.bool)
         if count != self._num_envs:
             raise ValueError(
                 f"got {count} observations, but the policy remembers the past of "
@@ -179,7 +184,8 @@ class Policy(nn.Module):
             )
         return self._past, self._started
 
-    def _blank_past(self, frames: Array) -> Past:
+    def blank_past(self, frames: Array) -> Past:
+        """Return the past of envs that show these frames and have none yet."""
         count, length = len(frames), self.markov_length
         stack = memory = None
         if length > 1:
@@ -223,7 +229,7 @@ class Policy(nn.Module):
         return masks
 
 
-def _require_finite(name: str, values: Array) -> None:
+def require_finite_in_acting(name: str, values: Array) -> None:
     if not arrays.is_finite(values) and (error := nan_error({name: values}, during="acting")):
         raise error
 

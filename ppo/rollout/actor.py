@@ -11,10 +11,10 @@ import torch
 from ppo import arrays
 from ppo.arrays import Array, send
 from ppo.engines.choice import EngineChoice
-from ppo.engines.engine import Engine, Program
+from ppo.engines.engine import Engine
 from ppo.policy.acting import Past, acting_step, clear_memory, push_frame
-from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
+from ppo.rollout.network_program import network_program
 
 
 class Decision(NamedTuple):
@@ -85,15 +85,7 @@ class Actor:
         if not stacks:
             self._views_of_frames = set(policy.preprocessor.parts) - network.spec.converted_parts
 
-        weights = list(network.parameters())
-        program = Program(
-            "acting step",
-            self._step,
-            can_change=type(network) is not ActorCritic,
-            settings=lambda: [weight.data_ptr() for weight in weights],
-            owners=network.modules,
-        )
-        self.engine = Engine(program, choice)
+        self.engine = Engine(network_program("acting step", self._step, network), choice)
 
     def prepare(self) -> None:
         """Catch up with the network's latest weights. Call it before each series of steps."""

@@ -8,9 +8,10 @@ import torch
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.engines.choice import EAGER, EngineChoice
-from ppo.engines.engine import Engine, Program
+from ppo.engines.engine import Engine
 from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
+from ppo.rollout.network_program import network_program
 
 # A recorded step has a fixed size, and also runs for the few last states of episodes.
 _MOST_RECORDED_STATES = 1024
@@ -34,15 +35,7 @@ class Scorer:
     def __init__(self, network: ActorCritic, choice: EngineChoice = EAGER) -> None:
         self.network = network
         self._inputs: list[Array] = []
-        weights = [] if choice is EAGER else list(network.parameters())
-        program = Program(
-            "scoring step",
-            lambda: [x for x in self._score(*self._inputs) if x is not None],
-            can_change=type(network) is not ActorCritic,
-            settings=lambda: [weight.data_ptr() for weight in weights],
-            owners=network.modules,
-        )
-        self.engine = Engine(program, choice)
+        self.engine = Engine(network_program("scoring step", self._step, network), choice)
 
     @torch.no_grad()
     def __call__(self, states: Array, actions: Array, masks: Array, memory: Array) -> Scores:
@@ -65,6 +58,9 @@ class Scorer:
                 if whole is not None and part is not None:
                     whole[rows] = part[: count - start]
         return scores
+
+    def _step(self) -> list[torch.Tensor]:
+        return [tensor for tensor in self._score(*self._inputs) if tensor is not None]
 
     def _score(self, states: Array, actions: Array, masks: Array, memory: Array) -> Scores:
         recall = None if memory is None else RecurrentState(memory)

@@ -11,7 +11,6 @@ from ppo.assembly.hardware import Hardware
 from ppo.assembly.parts import Parts
 from ppo.config.keys import Config
 from ppo.engines.engine import Engine
-from ppo.engines.table import FALLBACK
 from ppo.envs.backend import NotRestorable
 from ppo.optim.learning_rate import LearningRates
 from ppo.optim.scheduled_values import ScheduledValues
@@ -66,8 +65,8 @@ def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> 
         SavedSchedules(parts.scheduled, parts.policy.network),
         SavedAttributes(attributes, learner.modules),
         SavedEnvs(parts.collector, parts.reward_scaler),
-        SavedFallbacks([*engines, parts.scorer.engine]),
-        SavedArithmetic(parts.hardware, engines, parts.scorer.engine),
+        SavedFallbacks([*engines, *parts.minor_engines]),
+        SavedArithmetic(parts.hardware, engines),
         SavedOwnRandomness(parts.randomness),
         SavedRandomStates(),  # last, since restoring the others may draw numbers
     ]
@@ -258,7 +257,6 @@ class SavedArithmetic(SavedPart):
 
     hardware: Hardware
     engines: list[Engine]  # of the minibatch step and the acting step
-    scoring: Engine  # which is the first of those, or eager
 
     def save(self, mid_iteration: bool) -> Entries:
         arithmetic = {
@@ -287,8 +285,6 @@ class SavedArithmetic(SavedPart):
         updating, acting = self.engines
         updating.prefer(names[0])
         acting.prefer(names[-1])
-        if updating.name != self.scoring.name:
-            self.scoring.prefer(FALLBACK)
 
 
 @dataclass

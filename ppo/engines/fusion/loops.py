@@ -78,7 +78,7 @@ def merge_loops(
 def find_variables(stages: Sequence[LoopStage | list[TorchCall]]) -> set[Buffer]:
     """Return the temporaries that one loop writes and reads, and that so need no memory."""
     users: dict[Buffer, set[Loop | TorchCall]] = defaultdict(set)
-    candidates = set()
+    candidates: set[Buffer] = set()
     for stage in stages:
         if isinstance(stage, LoopStage):
             for loop in stage.loops:

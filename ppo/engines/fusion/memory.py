@@ -45,7 +45,8 @@ class MemoryPlan:
         self.places: dict[Buffer, Place] = {}
         self._blocks, self._transposed = blocks, transposed
         lifetimes, spans = _find_lifetimes(stages)
-        shared, scratch, outside = {}, {}, []
+        shared, scratch = {}, {}
+        outside: list[torch.UntypedStorage] = []
         for buffer, (first, last, users) in lifetimes.items():
             if buffer.storage is not None:
                 self.places[buffer] = Place(2 + len(outside), 0)

@@ -44,7 +44,7 @@ class NativeStep:
         self._repeat = None  # the native loop, if the whole step is one native function
         if len(pieces) == 1 and isinstance(pieces[0], str):
             repeat = kernels["repeat"]
-            copy = [c_void_p, c_void_p, c_long]
+            copy = c_void_p, c_void_p, c_long
             repeat.argtypes = [c_void_p, c_void_p, c_long, *copy, *copy]
             self._repeat = partial(repeat, library[pieces[0]], self._addresses)
 

@@ -92,13 +92,18 @@ def _run(command: list[str], source: str) -> str:
 def _cache_folder() -> Path | None:
     """Return the cache, or None if it cannot be made or another user could put code into it."""
     try:
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "ppo")
+        named = os.environ.get("PPO_CACHE_DIR")
+        folder = Path(named) if named else _usual_cache() / "ppo"
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         status = folder.stat()
     except (OSError, RuntimeError):  # the latter if there is no home folder
         return None
     is_private = status.st_uid == os.geteuid() and not status.st_mode & 0o022
     return folder.resolve() if is_private else None
+
+
+def _usual_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 
 
 def _file_name(key: str, library: Path) -> str:

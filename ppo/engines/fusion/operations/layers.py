@@ -32,7 +32,8 @@ _SLOPES = {
 def _loss(code: Emitter, call: Call) -> None:
     formula = _LOSSES[call.name]
     if call.reduction == _NO_REDUCTION:
-        return apply(code, call, formula)
+        apply(code, call, formula)
+        return
     terms = code.compute(formula, call.result.dtype, **operands_of(formula, call))
     total = code.reduce("sum", range(terms.ndim), "{x}", terms.dtype, x=terms).with_axes([])
     count = terms.count if call.reduction == _MEAN else 1
