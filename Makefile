@@ -48,6 +48,7 @@ schema: install
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+	$(BIN)/python -m benchmarks.launch
 	$(BIN)/python -m benchmarks.backends
 	$(BIN)/python -m benchmarks.memory
 	$(BIN)/python -m benchmarks.ranks

@@ -46,7 +46,11 @@ class Stopwatch:
 def run_ours(
     watch: Stopwatch, work: Workload, overrides: list[str], subclass: bool = False
 ) -> None:
-    settings = {
+    run_config(watch, our_settings(work), overrides, subclass)
+
+
+def our_settings(work: Workload) -> dict[str, Any]:
+    settings: dict[str, Any] = {
         "env": {"id": work.env_id, "num_envs": work.num_envs},
         "ppo": {
             "rollout_steps": work.rollout_steps,
@@ -63,10 +67,12 @@ def run_ours(
     if work.atari:
         settings["env"] |= {"atari": True, "markov_length": 4}
         settings["ppo"]["reward_clip"] = 1
+    else:
+        settings["network"] = {"policy": [WIDTH, WIDTH], "activation": work.activation}
     if work.memory:
-        settings["network"] = {"policy": [WIDTH], "memory": "lstm", "memory_size": WIDTH}
+        settings["network"] |= {"policy": [WIDTH], "memory": "lstm", "memory_size": WIDTH}
         settings["ppo"]["sequence_length"] = work.rollout_steps
-    run_config(watch, settings, overrides, subclass)
+    return settings
 
 
 def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bool = False) -> None:
@@ -90,62 +96,6 @@ def run_config(watch: Stopwatch, source: Any, overrides: list[str], subclass: bo
         # Through the display and not a hook, so that the plain PPO stays plain.
         with mock.patch.object(ProgressDisplay, "update", lambda _, step, metrics: lap(metrics)):
             agent.train()
-
-
-def run_sb3(watch: Stopwatch, work: Workload, threads: int, device: str) -> None:
-    import torch
-    from stable_baselines3 import PPO
-    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-    from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
-
-    torch.set_num_threads(threads)
-    if work.atari:
-        import ale_py  # noqa: F401
-
-        made = make_atari_env(work.env_id, work.num_envs, seed=0, env_kwargs={"frameskip": 1})
-        envs = VecFrameStack(made, 4)
-    else:
-        envs = make_vec_env(work.env_id, work.num_envs, seed=0)
-
-    trainer, policy, options = PPO, "CnnPolicy" if work.atari else "MlpPolicy", None
-    if work.memory:
-        from sb3_contrib import RecurrentPPO
-
-        trainer, policy, options = RecurrentPPO, "MlpLstmPolicy", recurrent_options()
-
-    class Timed(trainer):
-        def train(self) -> None:
-            super().train()
-            watch.lap(self.num_timesteps, {}, {"how": f"DummyVecEnv, {threads} thr"})
-
-    Timed(
-        policy,
-        VecNormalize(envs) if work.normalize else envs,
-        learning_rate=LEARNING_RATE,
-        n_steps=work.rollout_steps,
-        batch_size=work.minibatch_size,
-        n_epochs=work.epochs,
-        policy_kwargs=options,
-        device=device,
-        seed=0,
-    ).learn(10**9)
-
-
-def recurrent_options() -> dict[str, Any]:
-    """Describe our network to sb3-contrib: a dense layer and an LSTM, for actor and critic."""
-    from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
-    from torch import nn
-
-    class Dense(BaseFeaturesExtractor):
-        def __init__(self, space):
-            super().__init__(space, WIDTH)
-            self.layer = nn.Linear(space.shape[0], WIDTH)
-
-        def forward(self, observations):
-            return self.layer(observations).tanh()
-
-    extractors = {"features_extractor_class": Dense, "share_features_extractor": False}
-    return extractors | {"lstm_hidden_size": WIDTH, "net_arch": []}
 
 
 def main(connection: Connection, launched: float, trainer: Any, arguments: tuple[Any, ...]) -> None:

@@ -13,7 +13,7 @@ Figures = dict[str, Any]
 def race(entries: dict[str, tuple[Any, ...]], rounds: int, seconds: float) -> dict[str, Figures]:
     """Let trainers take turns, and return each one's figures as medians over the rounds.
 
-    An entry is a function of contender.py and its arguments.
+    An entry is a function of contender.py or peers.py, and its arguments.
     """
     try:
         return _take_turns(entries, rounds, seconds)

@@ -1,37 +1,44 @@
-"""Steps per second against Stable-Baselines3: python -m benchmarks.speed [WORKLOAD ...]"""
+"""Steps per second against SB3, SBX and RLtools: python -m benchmarks.speed [WORKLOAD ...]"""
 
 import argparse
+import os
+import tempfile
 import time
+from importlib.metadata import version
+from importlib.util import find_spec
 
-import torch
-
-from benchmarks.contender import run_ours, run_sb3
+from benchmarks.contender import run_ours
+from benchmarks.peers import run_rltools, run_sb3, run_sbx
 from benchmarks.race import Figures, print_table, race
 from benchmarks.workloads import WORKLOADS, Workload
 
 
-def entries(work: Workload, device: str, brief: bool) -> dict[str, tuple]:
+def entries(work: Workload, device: str, brief: bool, compiled: bool = False) -> dict[str, tuple]:
     """List the trainers to race on a workload, each as a function and its arguments."""
     best = [f"run.device={device}", f"env.backend={work.best_backend}"]
-    found = {
-        "SB3, 1 thread": (run_sb3, work, 1, device),
-        "SB3, 2 threads": (run_sb3, work, 2, device),
-        "ppo": (run_ours, work, best),
-        "ppo, sync": (run_ours, work, [*best, "env.backend=sync"]),
-        "ppo, eager": (run_ours, work, [*best, "run.engine=eager"]),
-        "ppo, subclass": (run_ours, work, best, True),
-    }
-    if brief or device != "cpu":
-        del found["SB3, 1 thread"], found["ppo, sync"], found["ppo, subclass"]
-    elif work.memory:
-        del found["ppo, sync"], found["ppo, subclass"]  # each would wait for the compiler again
-    elif work.atari:
-        del found["ppo, eager"]  # which is what auto picks here
+    found = {"SB3, 2 threads": (run_sb3, work, 2, device), "ppo": (run_ours, work, best)}
+    is_full = device == "cpu" and not brief
+    if not (work.atari and is_full):  # where it is what auto picks
+        found["ppo, eager"] = (run_ours, work, [*best, "run.engine=eager"])
+    if not is_full:
+        return found
+    found["SB3, 1 thread"] = (run_sb3, work, 1, device)
+    found["ppo, subclass"] = (run_ours, work, best, True)
+    if work.best_backend != "sync":
+        found["ppo, sync"] = (run_ours, work, [*best, "env.backend=sync"])
+    if compiled:
+        found["ppo, compiled"] = (run_ours, work, [*best, "run.engine=compiled"])
+    if not work.atari and not work.memory and find_spec("sbx"):
+        found["SBX"] = (run_sbx, work)
+    if work.races_rltools and find_spec("rltools"):
+        found["RLtools"] = (run_rltools, work)
     return found
 
 
 def matrix_rate(device: str) -> float:
     """Measure the best rate of a large float32 matrix product, in multiply-adds per second."""
+    import torch  # not at the top, which every contender's process runs too
+
     matrix, best = torch.rand(1024, 1024, device=device), 0.0
     for _ in range(20):
         began = time.perf_counter()
@@ -61,15 +68,18 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=1.5, help="the least length of a turn")
     parser.add_argument("--brief", action="store_true", help="race three trainers, as on a GPU")
+    parser.add_argument("--compiled", action="store_true", help="race that engine too")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {min(unknown)}")
     rate = matrix_rate(arguments.device)
-    print(f"torch {torch.__version__}, {arguments.device}: {2 * rate / 1e9:,.0f} GFLOP/s\n")
+    print(f"torch {version('torch')}, {arguments.device}: {2 * rate / 1e9:,.0f} GFLOP/s\n")
     for name in arguments.workloads or WORKLOADS:
         work = WORKLOADS[name]
-        trainers = entries(work, arguments.device, arguments.brief)
-        results = race(trainers, arguments.rounds, arguments.seconds)
+        trainers = entries(work, arguments.device, arguments.brief, arguments.compiled)
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["PPO_CACHE_DIR"] = cache  # so the first start is a cold one
+            results = race(trainers, arguments.rounds, arguments.seconds)
         peer = max(results[trainer]["speed"] for trainer in results if trainer.startswith("SB3"))
         header = [name, "how", "steps/s", "x SB3", "start-up", "peak memory"]
         header += ["env / acting / update", "x floor"]

@@ -24,6 +24,8 @@ SCENARIOS = {  # its settings, and the module that it needs
     "pendulum in workers": ("env.id=Pendulum-v1 env.backend=process env.markov_length=3", None),
     "hopper": ("env.id=Hopper-v5 ppo.sde_steps=4", "mujoco"),
     "minigrid": ("env.id=MiniGrid-Fetch-5x5-N2-v0 network.memory=lstm ppo.epochs=2", "minigrid"),
+    "cartpole, fused": ("env.id=CartPole-v1 run.engine=fused network.memory=gru", None),
+    "pendulum, fused on two threads": ("env.id=Pendulum-v1 run.engine=fused run.threads=2", None),
     "cartpole, compiled": ("env.id=CartPole-v1 run.engine=compiled", None),
 }
 

@@ -43,8 +43,10 @@ def test_a_graph_cannot_span_ranks():
 @pytest.mark.parametrize(
     ("device", "calls", "work", "name", "why"),
     [
-        ("cpu", 1_000, 10**6, "eager", "too few"),
-        ("cpu", 100_000, 10**6, "compiled", "repay compiling"),
+        ("cpu", 500, 10**6, "eager", "too few"),
+        ("cpu", 1_000, 10**6, "fused", "repay building"),
+        ("cpu", 200, 5 * 10**7, "fused", "repay building"),
+        ("cpu", 100_000, 10**6, "fused", "repay building"),
         ("cpu", 100_000, 10**9, "eager", "arithmetic"),
         ("cuda", 10, 10**6, "eager", "too few"),
         ("cuda", 1_000, 10**9, "graph", "one launch"),
@@ -52,16 +54,30 @@ def test_a_graph_cannot_span_ranks():
 )
 def test_auto_picks_by_device_model_and_run_length(device, calls, work, name, why, monkeypatch):
     monkeypatch.setenv("CXX", "sh")
-    choice = choose_engine("auto", torch.device(device), "float32", calls=calls, work=work)
+    monkeypatch.setenv("CC", "sh")
+    sizes = {"calls": calls, "work": work, "samples": 256}
+    choice = choose_engine("auto", torch.device(device), "float32", **sizes)
     assert choice.name == name
     assert why in choice.reason
 
 
+@pytest.mark.parametrize(("precision", "ranks"), [("bfloat16", 1), ("float32", 2)])
+def test_auto_compiles_what_cannot_be_fused(precision, ranks, monkeypatch):
+    monkeypatch.setenv("CXX", "sh")
+    sizes = {"calls": 100_000, "work": 1, "ranks": ranks}
+    assert choose_engine("auto", torch.device("cpu"), precision, **sizes).name == "compiled"
+    with pytest.raises(ConfigError, match=r"bfloat16|between ranks"):
+        choose_engine("fused", torch.device("cpu"), precision, **sizes)
+
+
 def test_engines_that_this_machine_cannot_offer(monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
+    monkeypatch.setenv("CC", "nor-this-one")
     agent = make_agent("ppo.total_steps=1e7")
     agent.prepare()
-    assert agent.engine.reason == "there is no C++ compiler (no-such-compiler)"
+    assert agent.engine.reason == "there is no C compiler (nor-this-one)"
+    with pytest.raises(ConfigError, match=r"run\.engine: there is no C compiler"):
+        make_agent("run.engine=fused")
     with pytest.raises(ConfigError, match=r"run\.engine: there is no C\+\+ compiler"):
         make_agent("run.engine=compiled")
     with pytest.raises(ConfigError, match=r"run\.engine: a CUDA graph needs a GPU"):
