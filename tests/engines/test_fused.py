@@ -2,6 +2,7 @@
 
 import inspect
 from dataclasses import replace
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -86,9 +87,9 @@ def test_threads_and_short_blocks_agree_with_eager_and_resume_exactly():
         "run.threads=2 ppo.recompute_advantages=true eval.every=300"
     )
     unbroken = fused_and_eager(BASE, options, cls=Centred, env=Hoarder)
-    run = crashed(options, FUSED, at=450, cls=Centred, env=Hoarder)
-    Centred.resume(run, env=Hoarder).train()
-    assert not differences(run, unbroken.run_dir)
+    crashed(options, FUSED, at=450, cls=Centred, env=Hoarder)
+    Centred.resume("run", env=Hoarder).train()
+    assert not differences(Path("run"), unbroken.run_dir)
 
 
 class Replacing(torch.optim.SGD):
@@ -147,17 +148,18 @@ def test_a_long_run_falls_back_to_compiled_and_resumes_on_it(monkeypatch):
     kind = replace(ENGINES["compiled"], build=replay, obstacle=lambda workload: None)
     monkeypatch.setitem(ENGINES, "compiled", kind)
     with pytest.warns(PPOWarning, match="aten.i0 .* Using the compiled engine"):
-        run = crashed(cls=Exotic)
-    Exotic.resume(run).train()
-    facts = read_json(run)
+        crashed(cls=Exotic)
+    Exotic.resume("run").train()
+    facts = read_json("run")
     assert (facts["engine"]["name"], facts["resumes"][0]["exact"]) == ("compiled", True)
 
 
 def test_a_run_that_began_eagerly_resumes_eagerly_and_so_exactly(monkeypatch):
-    unbroken, run = trained(BASE), crashed()
+    unbroken = trained(BASE)
+    crashed()
     monkeypatch.setattr("ppo.assembly.engine_choices.STEPS_WORTH_COMPILING", 100)
-    PPO.resume(run).train()
-    assert not differences(run, unbroken.run_dir)
+    PPO.resume("run").train()
+    assert not differences(Path("run"), unbroken.run_dir)
 
 
 def test_a_compiler_that_fails_costs_only_speed(auto_fuses, monkeypatch):
