@@ -45,6 +45,10 @@ def blaming(key: str) -> Iterator[None]:
         raise
 
 
+class CaptureError(PPOError):
+    """A step cannot be run without its Python, or no longer matches its recording."""
+
+
 class NonFiniteError(PPOError):
     """A NaN, an infinity or a diverged update stopped the run.
 

@@ -374,12 +374,13 @@ class PPO:
         check_methods(self, PPO)
         optimizer = self.optimizer
         self.__modules.complete(optimizer)
+        is_our_step = getattr(self.minibatch_step, "__func__", None) is PPO.minibatch_step
         self.__learner = build_learner(
             self.__parts,
             optimizer,
             self.__modules,
             step=self.minibatch_step,
-            step_is_ours=getattr(self.minibatch_step, "__func__", None) is PPO.minibatch_step,
+            ends_with_gradient_step=is_our_step,
             can_change=self.__modules.can_change,
             settings=lambda: self.config.ppo.target_kl,
         )

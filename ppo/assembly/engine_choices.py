@@ -49,9 +49,11 @@ def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) ->
     acting = choose(ppo.rollout_steps, config.env.num_envs, ACTIONS_WORTH_COMPILING)
     scorings = ppo.epochs if ppo.recompute_advantages else 1
     scoring = choose(scorings, config.rollout_size, ROLLOUTS_WORTH_COMPILING)
-    # These two take less of the run, so only the engine that builds quickly repays them.
-    scoring, validating = (
-        replace(choice, alternatives=()) if choice.name == updating.name == "fused" else EAGER
-        for choice in (scoring, acting)
-    )
-    return EngineChoices(updating, acting, scoring, validating)
+
+    def only_if_fused(choice: EngineChoice) -> EngineChoice:
+        """For a step that takes so little of the run that only a quick build repays it."""
+        return (
+            replace(choice, alternatives=()) if choice.name == updating.name == "fused" else EAGER
+        )
+
+    return EngineChoices(updating, acting, only_if_fused(scoring), validating=only_if_fused(acting))

@@ -23,22 +23,22 @@ def build_learner(
     modules: AgentModules,
     *,
     step: RowStep,
-    step_is_ours: bool,
+    ends_with_gradient_step: bool,
     can_change: bool,
     settings: Callable[[], object],
 ) -> Learner:
     """Put the minibatch `step` on its engine, with the optimizer and its rates.
 
-    `step_is_ours` says that the step reads no weight after its gradient step. `can_change` says
-    that a user's code runs during training, so that a fast engine must watch the step for changes.
+    `ends_with_gradient_step` says that the step reads no weight after that. `can_change` says that
+    a user's code runs during training, so that a fast engine must watch the step for changes.
     `settings` gives the Python values that our part of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
     gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks)
     replays, after_step = ENGINES[choice.name].replays, None
-    can_split = step_is_ours and ranks.size == 1 and parts.hardware.device.type == "cpu"
+    can_split = ends_with_gradient_step and ranks.size == 1 and parts.hardware.device.type == "cpu"
     if replays and gradient_step.obstacle and can_split:
-        gradient_step = SplitStep(optimizer, config.ppo.max_grad_norm)
+        gradient_step = SplitStep(optimizer, config.ppo.max_grad_norm, lambda: engine.replays)
         after_step = gradient_step.finish
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())
@@ -48,7 +48,7 @@ def build_learner(
                 raise ConfigError(gradient_step.obstacle, "run.engine")
             choice = EngineChoice(FALLBACK, gradient_step.obstacle)
         learning_rates = LearningRates(config, optimizer)
-    engine = RowLoop(
+    engine: RowLoop = RowLoop(
         "minibatch step",
         step,
         choice,
@@ -64,7 +64,7 @@ def build_learner(
     acting.follow(engine)  # all these steps run the network
     for minor in parts.minor_engines:
         minor.follow(engine)
-        minor.accompany(engine)
-        minor.accompany(acting)
+        minor.give_way_with(engine)
+        minor.give_way_with(acting)
     review = UpdateReview(config.run.precision, parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)

@@ -66,7 +66,10 @@ class StuckDetector:
         self.unchanged[envs] = 0
 
     def _have_all_changed(self, observations: Array) -> bool:
-        """Take a quick look at plain floats: fewer numbers are as before than one env has."""
+        """Whether too few numbers have stayed the same to make up one env's observation.
+
+        It is a quick test for arrays of floats, and False for anything else.
+        """
         if type(observations) is not np.ndarray or observations.dtype.kind != "f":
             return False
         repeated = np.count_nonzero(observations == self._previous)

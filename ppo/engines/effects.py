@@ -20,8 +20,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from ppo.engines.recording import HOST_READS, CaptureError, host_read_error
+from ppo.engines.recording import HOST_READS, host_read_error
 from ppo.engines.snapshot import Place, Snapshot, is_users
+from ppo.errors import CaptureError
 
 _ADVICE = "a replay runs no Python, so keep such state in a tensor that is changed in place"
 _CLOCKS = ("time", "monotonic", "perf_counter", "process_time", "thread_time")

@@ -3,10 +3,9 @@
 from ppo.engines.choice import EngineChoice
 from ppo.engines.program import Program
 from ppo.engines.proof import BuildError, build_proven, describe_failure
-from ppo.engines.recording import CaptureError
 from ppo.engines.rehearser import Rehearser
 from ppo.engines.table import ENGINES, FALLBACK
-from ppo.errors import PPOError, warn
+from ppo.errors import CaptureError, PPOError, warn
 
 __all__ = ["Engine", "Program"]
 
@@ -30,7 +29,7 @@ class Engine:
         self._rehearser = Rehearser(program)
         self._built = False
         self._leader: Engine | None = None  # only one whose step can change
-        self._companions: list[Engine] = []
+        self._giving_way: list[Engine] = []  # those that have called `give_way_with` on this one
         self._followers: list[Engine] = []
 
     @property
@@ -47,9 +46,9 @@ class Engine:
         if leader.program.can_change:
             self.program.can_change, self._leader = True, leader
 
-    def accompany(self, other: "Engine") -> None:
+    def give_way_with(self, other: "Engine") -> None:
         """Go on eagerly, and silently, as soon as `other` leaves the engine that it began with."""
-        other._companions.append(self)
+        other._giving_way.append(self)
 
     def prepare(self) -> None:
         """Build and prove a fast step the first time; later, check that it is still right."""
@@ -69,7 +68,7 @@ class Engine:
         except Exception as error:  # from a changed torch, say
             self._give_up(describe_failure(error), error)
 
-    def prefer(self, name: str) -> None:
+    def resume_on(self, name: str) -> None:
         """Use the engine that a resumed run has had so far, if it is one to fall back to."""
         if self.replays and name in (*self._choice.alternatives, FALLBACK):
             self._switch_to(name, "the run has used it so far")
@@ -85,8 +84,8 @@ class Engine:
     def _switch_to(self, name: str, reason: str) -> None:
         self.name, self.kind, self.reason = name, ENGINES[name], reason
         self.step, self._built = self.program.step, False
-        for companion in self._companions:
-            companion.use_eager(reason)
+        for engine in self._giving_way:
+            engine.use_eager(reason)
 
     def _try_alternative(self, error: BuildError) -> None:
         """Go on with the next engine that `auto` found suitable, or else give up."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -40,6 +40,7 @@ class RowLoop(Engine):
         self._names: list[str] = []
         self._results: list[torch.Tensor] = []  # each [step, name]
         self._after_step = after_step
+        self._repeatable: Repeatable | None = None  # the step, if it can take all rows at once
         self._mode = ExitStack()
 
         def stacked() -> list[torch.Tensor]:
@@ -66,6 +67,8 @@ class RowLoop(Engine):
             self._row = torch.empty_like(row)
         self._row.copy_(row)
         self.prepare()
+        can_repeat = isinstance(self.step, Repeatable) and self._after_step is None
+        self._repeatable = cast(Repeatable, self.step) if can_repeat else None
 
     def run(self, row: torch.Tensor) -> None:
         """Take one step. Nothing is read from the device; `take_results` ends a series of steps."""
@@ -85,8 +88,8 @@ class RowLoop(Engine):
 
     def run_all(self, rows: torch.Tensor) -> None:
         """Take a step on each of `rows`, in one call if the engine can do that."""
-        if isinstance(self.step, Repeatable) and self._after_step is None:
-            self._results.append(self.step.repeat(self._row, rows))
+        if self._repeatable is not None:
+            self._results.append(self._repeatable.repeat(self._row, rows))
         else:
             for row in rows:
                 self.run(row)

@@ -3,8 +3,8 @@
 import torch
 
 from ppo.engines.kind import Builder, NotCovered, StepFunction
-from ppo.engines.recording import CaptureError, Recording, rehearsal
-from ppo.errors import PPOError
+from ppo.engines.recording import Recording, rehearsal
+from ppo.errors import CaptureError, PPOError
 from ppo.system.seeding import preserved_torch_randomness
 
 
@@ -36,6 +36,8 @@ def build_proven(
         roundings += [1e-6 * _size(old) for _, old in recording.written.values()]
         for ours, theirs, rounding in zip(found, expected, roundings, strict=True):
             _require_close(ours, theirs, tolerance, rounding)
+        for ours, theirs in zip(outputs, expected, strict=False):
+            _require_no_outlier(ours, theirs, tolerance)
     finally:
         recording.undo()
     return fast
@@ -79,3 +81,13 @@ def _require_close(
         error, allowed = float((fast != eager).float().mean()), tolerance
     if not error <= allowed:
         raise BuildError(f"its result differs from the eager step's by {error:.2g}")
+
+
+def _require_no_outlier(fast: torch.Tensor, eager: torch.Tensor, tolerance: float) -> None:
+    """Check a vector entry by entry, since its norm would hide a small one, such as a loss term."""
+    if eager.ndim != 1 or not eager.is_floating_point() or not eager.isfinite().all():
+        return
+    rounding = 1e-3 * tolerance * (1 + _size(eager))
+    if not fast.allclose(eager, rtol=10 * tolerance, atol=rounding):
+        error = float((fast - eager).abs().max())
+        raise BuildError(f"one of its results differs from the eager step's by {error:.2g}")

@@ -15,7 +15,7 @@ from torch import fx
 from torch.overrides import TorchFunctionMode
 
 from ppo.engines.kind import StepFunction
-from ppo.errors import PPOError
+from ppo.errors import CaptureError
 from ppo.system import torch_compat
 from ppo.system.seeding import preserved_torch_randomness
 
@@ -29,10 +29,6 @@ _NOT_THE_STEP = (
 )
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _MOST_BYTES_TO_COMPARE = 2**26  # a larger tensor is a rollout, whose copy might not fit
-
-
-class CaptureError(PPOError):
-    """The step cannot be run without its Python, or no longer matches its recording."""
 
 
 class _Result(NamedTuple):

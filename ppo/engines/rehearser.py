@@ -10,7 +10,8 @@ import torch
 from ppo.engines.effects import Effects, FunctionCache
 from ppo.engines.outline import Outline, can_outline, follows_outline, take_outline
 from ppo.engines.program import Program
-from ppo.engines.recording import CaptureError, Recording, check_recording_works, rehearsal
+from ppo.engines.recording import Recording, check_recording_works, rehearsal
+from ppo.errors import CaptureError
 from ppo.system.seeding import preserved_torch_randomness
 
 

@@ -159,7 +159,8 @@ class Evaluator:
             if time.monotonic() > deadline:
                 raise OutOfTime
 
-        recorded = self.recorded_player if patience == math.inf else None  # a build takes time
+        # With a deadline, there is no time to build the recorded player.
+        recorded = self.recorded_player if patience == math.inf else None
         return self.play(episodes, seed, True, check_the_time, self.cap(validating=True), recorded)
 
     def open(self, episodes: int) -> Backend:

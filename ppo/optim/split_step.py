@@ -1,11 +1,14 @@
 """A gradient step for any optimizer, cut in two so that an engine can record the larger half."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
+from ppo.errors import CaptureError
 from ppo.optim.gradient_step import GradientStep
+from ppo.system.torch_compat import has_accumulation_hooks
 
 _NORM_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 
@@ -13,18 +16,32 @@ _NORM_EPSILON = 1e-6  # as in torch's clip_grad_norm_
 class SplitStep(GradientStep):
     """Computes and clips the gradient in `step`, and runs the optimizer's own Python in `finish`.
 
-    So nothing between the two may count on the weights having moved. It is for one process.
+    So nothing between the two may count on the weights having moved. It is for one process. Unless
+    `is_recorded()`, it is the ordinary step, and `finish` does nothing.
     """
 
     obstacle = None
 
-    def __init__(self, optimizer: Optimizer, max_grad_norm: float | None) -> None:
+    def __init__(
+        self, optimizer: Optimizer, max_grad_norm: float | None, is_recorded: Callable[[], bool]
+    ) -> None:
         super().__init__(optimizer, max_grad_norm)
+        self._is_recorded = is_recorded
         self._gradients: dict[torch.Tensor, torch.Tensor] = {}  # by parameter; `step` fills them
         self._reached: list[torch.Tensor] = []  # the parameters that the loss depends on
         self._begin()
 
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
+        if not self._is_recorded():
+            return super().step(loss, veto)
+        # `backward` would run these hooks, and leave gradients for another optimizer to use.
+        if any(
+            leaf not in self._gradients or has_accumulation_hooks(leaf) for leaf in _leaves(loss)
+        ):
+            raise CaptureError(
+                "its loss reaches a weight that the optimizer does not hold, or one with a "
+                "post-accumulate hook"
+            )
         learning = [parameter for parameter in self.parameters if parameter.requires_grad]
         parts = torch.autograd.grad(loss, learning, allow_unused=True)
         found = {p: part for p, part in zip(learning, parts, strict=True) if part is not None}
@@ -41,7 +58,7 @@ class SplitStep(GradientStep):
 
     def finish(self) -> None:
         """Let the optimizer take its step, unless the update has halted."""
-        if self.halted:
+        if not self._is_recorded() or self.halted:
             return
         for parameter in self.parameters:
             parameter.grad = None
@@ -54,7 +71,10 @@ class SplitStep(GradientStep):
                 parameter.data = memory.copy_(parameter.detach())
 
     def settings(self) -> Any:
-        return super().settings(), [(p.data_ptr(), p.requires_grad) for p in self.parameters]
+        weights = [
+            (p.data_ptr(), p.requires_grad, has_accumulation_hooks(p)) for p in self.parameters
+        ]
+        return super().settings(), weights
 
     def _begin(self) -> list[torch.Tensor]:
         changed = super()._begin()
@@ -63,3 +83,15 @@ class SplitStep(GradientStep):
             if parameter not in self._gradients:
                 self._gradients[parameter] = torch.zeros_like(parameter)
         return changed
+
+
+def _leaves(loss: torch.Tensor) -> list[torch.Tensor]:
+    """Return the tensors to whose `.grad` a backward pass from `loss` would add."""
+    seen: set[Any] = set()
+    waiting: list[Any] = [loss.grad_fn]
+    while waiting:
+        node = waiting.pop()
+        if node is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return [node.variable for node in seen if hasattr(node, "variable")]

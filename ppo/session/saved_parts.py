@@ -253,7 +253,7 @@ class SavedFallbacks(SavedPart):
 
 @dataclass
 class SavedArithmetic(SavedPart):
-    """What decides how numbers are rounded. But for `auto`'s engines, it can only be compared."""
+    """What decides how numbers are rounded. The engines are restored; the rest is compared."""
 
     hardware: Hardware
     engines: list[Engine]  # of the minibatch step and the acting step
@@ -283,8 +283,8 @@ class SavedArithmetic(SavedPart):
     def _keep_engines(self, names: list[str]) -> None:
         """Go on with the run's engines, also where `auto` would now start with a faster one."""
         updating, acting = self.engines
-        updating.prefer(names[0])
-        acting.prefer(names[-1])
+        updating.resume_on(names[0])
+        acting.resume_on(names[-1])
 
 
 @dataclass

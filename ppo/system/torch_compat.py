@@ -91,7 +91,7 @@ def _interceptor_class(base: Any, hide_from_compiler: bool) -> Any:
 
         @classmethod
         def _should_skip_dynamo(cls) -> bool:
-            return hide_from_compiler  # which would import it
+            return hide_from_compiler  # hiding would import the compiler
 
         def __torch_dispatch__(
             self, func: Any, types: Any, args: Any = (), kwargs: Any = None
@@ -118,8 +118,8 @@ def named_arguments(operation: Any, args: Sequence[Any], kwargs: dict[str, Any])
     return named | dict(zip(named, args, strict=False)) | kwargs
 
 
-def only_makes_views(operation: Any) -> bool:
-    """Return whether an operation only gives another view of a tensor's memory."""
+def may_make_views(operation: Any) -> bool:
+    """Return whether an operation does no more than give views of its first argument, if it can."""
     aten = torch.ops.aten
     undeclared = (aten._unsafe_view, aten.unsafe_split, aten.unsafe_split_with_sizes)
     in_place = (aten.squeeze_, aten.unsqueeze_, aten.t_, aten.transpose_, aten.detach_)
@@ -129,6 +129,11 @@ def only_makes_views(operation: Any) -> bool:
 def has_gradient_hooks(tensor: torch.Tensor) -> bool:
     """Return whether a hook of `Tensor.register_hook` is in force on a tensor."""
     return bool(tensor._backward_hooks)
+
+
+def has_accumulation_hooks(tensor: torch.Tensor) -> bool:
+    """Return whether a hook of `register_post_accumulate_grad_hook` is in force on a tensor."""
+    return bool(tensor._post_accumulate_grad_hooks)
 
 
 def is_custom_backward(node: object) -> bool:

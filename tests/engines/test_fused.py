@@ -10,6 +10,8 @@ import pytest
 import torch
 
 from ppo import PPO, NonFiniteError, PPOError, PPOWarning, load_config
+from ppo.engines.choice import EngineChoice
+from ppo.engines.loop import RowLoop
 from ppo.engines.table import ENGINES
 from tests.crashes import BASE, crashed, differences
 from tests.engines.fusion.compiling import needs_compiler
@@ -109,6 +111,31 @@ def test_another_optimizer_keeps_a_native_forward_and_backward_pass(optimizer):
             return optimizer(groups, **options)
 
     assert fused_and_eager("ppo.minibatch_size=16", cls=Agent).engine.name == "fused"
+
+
+def test_another_optimizer_is_not_split_from_hooks_that_only_backward_runs(auto_fuses):
+    class Agent(PPO):
+        def build_optimizer(self, groups):
+            self.network.value_head.bias.register_post_accumulate_grad_hook(clear_gradient)
+            return torch.optim.SGD(groups)
+
+    def clear_gradient(weight):
+        weight.grad.zero_()
+
+    with pytest.warns(PPOWarning, match="post-accumulate hook. Using the eager engine"):
+        agent = trained(cls=Agent)
+    assert agent.network.value_head.bias.item() == 0
+
+
+def test_the_proof_sees_a_small_result_that_is_wrong(monkeypatch):
+    def build(graph, inputs):
+        return lambda: [graph(*inputs)[0] * torch.tensor([1, 3])]
+
+    monkeypatch.setitem(ENGINES, "fused", replace(ENGINES["fused"], build=build))
+    choice = EngineChoice("fused", "", required=True)
+    loop = RowLoop("step", lambda x: {"a": x.sum(), "b": x.sum() / 1000}, choice, can_change=False)
+    with pytest.raises(PPOError, match="one of its results differs"):
+        loop.start(torch.ones(2))
 
 
 def test_a_nan_is_reported_and_the_update_undone():

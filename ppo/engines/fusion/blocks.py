@@ -63,9 +63,13 @@ def _count_samples(assignments: Sequence[Assignment]) -> int:
     for assignment in assignments:
         if assignment.is_product:
             batch, rows, *_ = assignment.shape
-            if batch == 1 and assignment.operands[0].strides[3] == 1:  # so no weights' gradient
-                is_a_sum = rows == 1 and not assignment.operands[0].buffer.is_temporary
-                votes[rows] += 0 if is_a_sum else _WEIGHT_OF_A_PRODUCT
+            left = assignment.operands[0]
+            # A layer's input has a row for each sample. The gradient of its weights multiplies by a
+            # transposed matrix, and that of its bias by one constant row of ones.
+            is_transposed = left.strides[3] != 1
+            is_ones = rows == 1 and not left.buffer.is_temporary
+            if batch == 1 and not is_transposed and not is_ones:
+                votes[rows] += _WEIGHT_OF_A_PRODUCT
         elif assignment.shape:
             votes[assignment.shape[0]] += 1
     return max(votes, key=votes.__getitem__, default=1)

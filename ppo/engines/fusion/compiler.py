@@ -20,7 +20,7 @@ from ppo.engines.fusion.toolchain import load_library
 def compile_step(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> NativeStep:
     """Return a function that does `graph(*inputs)`, on as many threads as torch has now."""
     statements, outputs = lower(graph, inputs)
-    blocks = cut_into_blocks(statements, torch.get_num_threads())
+    blocks = cut_into_blocks(statements, torch.get_num_threads())  # it also marks the statements
     statements, per_thread = give_threads_own_sums(statements, blocks)
     scheduled = schedule(statements, blocks)
     transposed = find_transposed(scheduled, blocks)

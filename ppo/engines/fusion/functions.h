@@ -91,7 +91,7 @@ INLINE float log_float(float x) {
 INLINE float log1p_float(float x) {
     float sum = 1 + x;
     float result = log_float(sum) * (x / (sum - 1)); /* the ratio undoes the rounding of the sum */
-    return (sum == 1) | (x == __builtin_inff()) ? x : result;
+    return ((sum == 1) | (x == __builtin_inff())) ? x : result;
 }
 
 INLINE float erf_float(float x) {
@@ -137,7 +137,7 @@ INLINE float select_float(int condition, float a, float b) {
     _Generic((x), float: __builtin_##how##f(x), double: __builtin_##how(x), default: (x))
 #define FLUSHED(x) SELECT(!(ABS(x) < _Generic((x), float: 0x1p-126f, default: 0x1p-1022)), x, 0)
 /* These two give NaN if either operand is NaN, as torch's do. */
-#define MAX(a, b) (((a) > (b)) | ((a) != (a)) ? (a) : (b))
-#define MIN(a, b) (((a) < (b)) | ((a) != (a)) ? (a) : (b))
+#define MAX(a, b) ((((a) > (b)) | ((a) != (a))) ? (a) : (b))
+#define MIN(a, b) ((((a) < (b)) | ((a) != (a))) ? (a) : (b))
 /* From the nearer end, so that a weight of 1 gives `b` exactly. */
 #define LERP(a, b, w) (2 * ABS(w) < 1 ? (a) + (w) * ((b) - (a)) : (b) + ((w) - 1) * ((b) - (a)))

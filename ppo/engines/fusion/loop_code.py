@@ -78,8 +78,9 @@ def _order_axes(
         for number, length in enumerate(lengths)
         if length != 1
     ]
-    # Of two writes to one element, the later must win.
-    if first.combine or not first.target.lookups:
+    # A scatter keeps its order, since of two writes to one element the later must win.
+    is_scatter = bool(first.target.lookups) and first.combine is None
+    if not is_scatter:
         axes.sort(key=lambda axis: -sum(axis.strides.values()))
     joined: list[_Axis] = []
     for axis in axes:

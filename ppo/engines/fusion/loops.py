@@ -76,7 +76,7 @@ def merge_loops(
 
 
 def find_variables(stages: Sequence[LoopStage | list[TorchCall]]) -> set[Buffer]:
-    """Return the temporaries that one loop writes and reads, and that so need no memory."""
+    """Return the temporaries that only one loop uses. They become local variables of the C."""
     users: dict[Buffer, set[Loop | TorchCall]] = defaultdict(set)
     candidates: set[Buffer] = set()
     for stage in stages:
@@ -84,7 +84,7 @@ def find_variables(stages: Sequence[LoopStage | list[TorchCall]]) -> set[Buffer]
             for loop in stage.loops:
                 for view in loop.views:
                     users[view.buffer].add(loop)
-                candidates.update(x.target.buffer for x in loop.assignments if _is_plain(x))
+                candidates.update(x.target.buffer for x in loop.assignments if _writes_in_order(x))
         else:
             for call in stage:
                 for view in accesses(call):
@@ -98,10 +98,12 @@ def _merge(assignments: Sequence[Assignment], transposed: set[Buffer]) -> list[L
     loops: list[Loop] = []
     places: dict[Statement, int] = {}
     for assignment in assignments:
-        last_needed = max((places[x] for x in needs[assignment]), default=len(loops) - 1)
-        for place in (last_needed, len(loops) - 1) if loops else ():
-            if _fits(assignment, loops[place], transposed):
-                break
+        newest = len(loops) - 1
+        last_needed = max((places[x] for x in needs[assignment]), default=newest)
+        if loops and _fits(assignment, loops[last_needed], transposed):
+            place = last_needed
+        elif loops and _fits(assignment, loops[newest], transposed):
+            place = newest
         else:
             place = len(loops)
             loops.append(Loop([], _is_padded(assignment, transposed)))
@@ -111,7 +113,7 @@ def _merge(assignments: Sequence[Assignment], transposed: set[Buffer]) -> list[L
 
 
 def _fits(assignment: Assignment, loop: Loop, transposed: set[Buffer]) -> bool:
-    if not (_is_plain(assignment) and _is_plain(loop.first)):
+    if not (_writes_in_order(assignment) and _writes_in_order(loop.first)):
         return False
     if _signature(assignment, transposed) != _signature(loop.first, transposed):
         return False
@@ -120,7 +122,7 @@ def _fits(assignment: Assignment, loop: Loop, transposed: set[Buffer]) -> bool:
     return all(ours == theirs for ours, theirs in pairs)
 
 
-def _is_plain(assignment: Assignment) -> bool:
+def _writes_in_order(assignment: Assignment) -> bool:
     """Whether it writes each element of its target once, and in order."""
     return assignment.combine is None and not assignment.target.lookups
 

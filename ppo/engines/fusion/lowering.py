@@ -60,8 +60,11 @@ class _Lowering(fx.Interpreter):
             args, kwargs = self._views(args), {k: self._views(v) for k, v in kwargs.items()}
             result = super().run_node(node)
             results = self._views(result if isinstance(result, tuple | list) else [result])
-            if not torch_compat.only_makes_views(node.target):
+            if not torch_compat.may_make_views(node.target):
                 self._apply_rule(node.target, args, kwargs, results)
+            elif any(result.buffer is not args[0].buffer for result in results):
+                # In inference mode, `to` and `reshape` are recorded whole, and may copy.
+                self._leave_to_torch(node.target, args, kwargs, results, [])
         except NotCovered as error:
             raise NotCovered(f"{error} {node.meta.get('place', 'in the step')}") from None
         return result
@@ -89,12 +92,23 @@ class _Lowering(fx.Interpreter):
                 raise LeaveToTorch
             rule(self.code, Call(name.removesuffix("_"), arguments, results, bool(written)))
         except LeaveToTorch:
-            reads = [view for value in arguments.values() for view in views_in(value)]
-            new = [None if result in written else result for result in results]
-            if torch.Tag.nondeterministic_seeded in operation.tags:
-                written.append(GENERATOR)
-            call = TorchCall(operation, args, kwargs, new, reads, written + views_in(new))
-            self.code.statements.append(call)
+            self._leave_to_torch(operation, args, kwargs, results, written)
+
+    def _leave_to_torch(
+        self,
+        operation: Any,
+        args: list[Any],
+        kwargs: dict[str, Any],
+        results: list[Any],
+        written: list[View],
+    ) -> None:
+        reads = [view for value in [*args, *kwargs.values()] for view in views_in(value)]
+        # A result that is an argument has been written in place, and needs no copy.
+        copied_to = [None if result in written else result for result in results]
+        writes = written + views_in(copied_to)
+        if torch.Tag.nondeterministic_seeded in operation.tags:
+            writes.append(GENERATOR)
+        self.code.statements.append(TorchCall(operation, args, kwargs, copied_to, reads, writes))
 
 
 def _without_unused(statements: Sequence[Statement]) -> list[Statement]:
@@ -105,4 +119,7 @@ def _without_unused(statements: Sequence[Statement]) -> list[Statement]:
         if any(not view.buffer.is_temporary or view.buffer in needed for view in statement.writes):
             needed.update(view.buffer for view in statement.reads)
             kept.append(statement)
+    written = {view.buffer for statement in kept for view in statement.writes}
+    if any(buffer.is_temporary and buffer.size for buffer in needed - written):
+        raise NotCovered("it reads a tensor that none of its code has written")
     return kept[::-1]

@@ -12,7 +12,7 @@ from ppo.engines.fusion.loops import LoopStage
 from ppo.engines.fusion.statements import Buffer, TorchCall, View, accesses
 
 _ALIGNMENT = 64  # bytes: a cache line, and the widest vector
-SHARED, SCRATCH = 0, 1  # the first two of `MemoryPlan.storages`
+SHARED, SCRATCH, _FIRST_OUTSIDE = 0, 1, 2  # places in `MemoryPlan.storages`
 
 
 class Place(NamedTuple):
@@ -47,13 +47,13 @@ class MemoryPlan:
         lifetimes, spans = _find_lifetimes(stages)
         shared, scratch = {}, {}
         outside: list[torch.UntypedStorage] = []
-        for buffer, (first, last, users) in lifetimes.items():
+        for buffer, (first, last, in_stages) in lifetimes.items():
             if buffer.storage is not None:
-                self.places[buffer] = Place(2 + len(outside), 0)
+                self.places[buffer] = Place(_FIRST_OUTSIDE + len(outside), 0)
                 outside.append(buffer.storage)
             elif buffer in variables:
                 continue
-            elif buffer in transposed and len(users) == 1:
+            elif buffer in transposed and len(in_stages) == 1:
                 scratch[buffer] = first, last
             else:  # a stage on blocks comes back to it for every block
                 shared[buffer] = spans[first][0], spans[last][1]
@@ -118,6 +118,6 @@ def _find_lifetimes(
         for time, views in enumerate(steps, start):
             spans.append((start, start + len(steps) - 1) if repeats else (time, time))
             for view in views:
-                first, _, users = lifetimes.get(view.buffer, (time, time, frozenset()))
-                lifetimes[view.buffer] = _Lifetime(first, time, users | {number})
+                first, _, in_stages = lifetimes.get(view.buffer, (time, time, frozenset()))
+                lifetimes[view.buffer] = _Lifetime(first, time, in_stages | {number})
     return lifetimes, spans

@@ -66,9 +66,11 @@ def schedule(statements: Sequence[Statement], blocks: Blocks) -> list[Stage]:
     needs = dependencies(statements)
     numbers: dict[Statement, int] = {}
     for statement in statements:
-        after = [numbers[x] + _must_wait(x, statement, blocks) for x in needs[statement]]
-        earliest = max(after, default=0)
-        numbers[statement] = earliest + (_kind(statement) - earliest) % len(Kind)
+        after = [numbers[x] + _gap(x, statement, blocks) for x in needs[statement]]
+        number = max(after, default=0)
+        while number % len(Kind) != _kind(statement):
+            number += 1
+        numbers[statement] = number
     _delay_starting_values(statements, needs, numbers, blocks)
     stages = defaultdict(list)
     for statement in statements:
@@ -80,6 +82,11 @@ def _kind(statement: Statement) -> Kind:
     if isinstance(statement, TorchCall):
         return Kind.TORCH
     return Kind.WHOLE if statement.sample_axis is None else Kind.BLOCKS
+
+
+def _gap(first: Statement, second: Statement, blocks: Blocks) -> int:
+    """Return by how many stages `second`, which depends on `first`, must at least come later."""
+    return 1 if _must_wait(first, second, blocks) else 0
 
 
 def _must_wait(first: Statement, second: Statement, blocks: Blocks) -> bool:
@@ -114,5 +121,5 @@ def _delay_starting_values(
             choices = range(numbers[statement], latest[statement] + 1, len(Kind))
             numbers[statement] = max(in_use.intersection(choices))
         for earlier in needs[statement]:
-            limit = numbers[statement] - _must_wait(earlier, statement, blocks)
+            limit = numbers[statement] - _gap(earlier, statement, blocks)
             latest[earlier] = min(latest.get(earlier, limit), limit)

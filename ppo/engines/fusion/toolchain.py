@@ -12,7 +12,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-# None of these changes a result. In particular there is no -ffast-math.
+# There is no -ffast-math. Only the sums that the source marks with `omp simd` may be reordered.
 _FLAGS = ["-O2", "-fPIC", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math", "-fwrapv"]
 _FLAGS += ["-fno-strict-aliasing", "-pipe", "-w"]
 # gcc vectorises little at -O2, and no loop in which it has turned selects into jumps.

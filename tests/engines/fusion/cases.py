@@ -75,6 +75,11 @@ def changed(tensor, change):
     return copy
 
 
+def in_inference_mode(v):
+    with torch.inference_mode():
+        return [(v.f > 0).float() + 1, v.f.permute(2, 0, 1).reshape(-1) + 1]
+
+
 def layer_norm(v):
     return [
         F.layer_norm(v.f, v.f.shape[1:]),
@@ -174,6 +179,12 @@ OTHERS = {
         changed(v.f, lambda t: t.index_add_(0, v.picks, v.g, alpha=2)),
         changed(v.f, lambda t: torch.add(t, v.g, out=t)),
     ],
+    "filling": lambda v: [
+        changed(v.double, lambda t: t.fill_(1e-60)) * 1e60,
+        changed(v.i + 2**40, lambda t: t.masked_fill_(v.m, 0.0)),
+    ],
+    "inference mode": in_inference_mode,
+    "a long sum": lambda v: torch.full([2_000_000, 2], 0.1).mean(0),
     "one_hot": lambda v: [v.f.scatter(2, v.index, 1.0), v.f.scatter(2, v.index, v.g)],
     "counts": lambda v: [v.m.sum(), v.j.sum(0), v.m.any(), v.m.all(1), v.x.any(-1), v.i.amax(0)],
     "extremes": lambda v: [v.x.amax(-1), *v.x.max(1), *v.i.min(2, True), v.x.argmax(-1)],

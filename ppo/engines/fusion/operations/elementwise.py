@@ -97,6 +97,8 @@ FORMULAS = {
     "log_sigmoid_backward": "{grad_output} * SIGMOID(-{self})",
 }
 
+# These convert a value straight to the type of their result.
+_ONLY_STORE = {"copy", "fill", "masked_fill"}
 # The powers that torch computes without `pow`.
 _POWERS = {
     0: "1",
@@ -121,7 +123,8 @@ def operands_of(formula: str, call: Call) -> dict[str, Operand]:
 def apply(code: Emitter, call: Call, formula: str) -> None:
     """Set the call's result to a formula over its arguments, in the type that torch computes in."""
     operands, dtype = operands_of(formula, call), call.result.dtype
-    if operands and (dtype == torch.bool or call.in_place):
+    # A comparison, or arithmetic in place, may have operands of a wider type than its result.
+    if operands and (dtype == torch.bool or call.in_place) and call.name not in _ONLY_STORE:
         common = _common_type(operands.values())
         if common.is_floating_point or not dtype.is_floating_point:
             dtype = common

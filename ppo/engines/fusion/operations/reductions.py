@@ -8,6 +8,9 @@ from ppo.engines.fusion.emitter import Emitter
 from ppo.engines.fusion.operations.table import Call, LeaveToTorch, lowers
 from ppo.engines.fusion.statements import Combine, View
 
+# Our sums add one term after another, so their rounding grows faster with the length than torch's.
+_MOST_TERMS = 2**17
+
 
 def _axes(call: Call) -> list[int]:
     """Return the axes that a call reduces: all of them if it names none."""
@@ -21,6 +24,11 @@ def _reduced_count(call: Call) -> int:
     return math.prod(call.self.shape[axis] for axis in _axes(call))
 
 
+def _leave_long_to_torch(call: Call) -> None:
+    if _reduced_count(call) > _MOST_TERMS:
+        raise LeaveToTorch
+
+
 def _keeping_axes(result: View, call: Call) -> View:
     """Return a result with an axis of size 1 for each that was reduced, as with `keepdim`."""
     return result if result.ndim == call.self.ndim else result.unsqueeze(*_axes(call))
@@ -28,6 +36,7 @@ def _keeping_axes(result: View, call: Call) -> View:
 
 @lowers("sum")
 def _sum(code: Emitter, call: Call) -> None:
+    _leave_long_to_torch(call)
     values, result = call.self, _keeping_axes(call.result, call)
     code.copy(result, 0)
     # The gradient of a bias. As a product with ones, it gets the quicker kernel.
@@ -39,6 +48,7 @@ def _sum(code: Emitter, call: Call) -> None:
 
 @lowers("mean")
 def _mean(code: Emitter, call: Call) -> None:
+    _leave_long_to_torch(call)
     total = code.reduce("sum", _axes(call), "{x}", call.result.dtype, x=call.self)
     result = _keeping_axes(call.result, call)
     code.assign(result, "{total} / {count}", total=total, count=_reduced_count(call))
@@ -59,6 +69,7 @@ def _variance(code: Emitter, call: Call) -> None:
 
 @lowers("linalg_vector_norm")
 def _norm(code: Emitter, call: Call) -> None:
+    _leave_long_to_torch(call)
     if call.ord not in (1, 2):
         raise LeaveToTorch
     term, root = ("ABS({x})", "{total}") if call.ord == 1 else ("{x} * {x}", "SQRT({total})")
