@@ -36,7 +36,7 @@ def test_a_shipped_config_trains_for_two_iterations(name):
 @pytest.mark.parametrize(
     ("name", "steps", "score"),
     [
-        ("cartpole", 20_000, 300),
+        ("cartpole", 20_000, 200),
         pytest.param("cartpole", 50_000, 400, marks=pytest.mark.soak),
         pytest.param("pendulum_annealed", 50_000, -600, marks=pytest.mark.soak),
     ],

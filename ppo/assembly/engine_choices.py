@@ -53,7 +53,9 @@ def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) ->
     def only_if_fused(choice: EngineChoice) -> EngineChoice:
         """For a step that takes so little of the run that only a quick build repays it."""
         return (
-            replace(choice, alternatives=()) if choice.name == updating.name == "fused" else EAGER
+            replace(choice, required=False, alternatives=())
+            if choice.name == updating.name == "fused"
+            else EAGER
         )
 
     return EngineChoices(updating, acting, only_if_fused(scoring), validating=only_if_fused(acting))

@@ -1,7 +1,7 @@
 """Noticing that an env rewinds a global random generator from which other code draws."""
 
 import random
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
@@ -14,7 +14,7 @@ class ReseedingWatch:
     """Warns, once, if a generator is used between two rollouts and yet is the same after both."""
 
     def __init__(self) -> None:
-        self._after_last: dict[str, Hashable] = {}
+        self._after_last: dict[str, object] = {}
         self._warned = False
 
     @contextmanager
@@ -24,7 +24,7 @@ class ReseedingWatch:
         yield
         after = _states()
         for name, last in self._after_last.items():
-            if before[name] != last and after[name] == last and not self._warned:
+            if not _same(before[name], last) and _same(after[name], last) and not self._warned:
                 self._warned = True
                 warn(
                     f"The env seeds the global generator of {name} again and again, so a hook that "
@@ -34,11 +34,17 @@ class ReseedingWatch:
         self._after_last = after
 
 
-def _states() -> dict[str, Hashable]:
+def _states() -> dict[str, object]:
     """Return each global generator's state, in a form that compares quickly."""
     _, words, *position = np.random.get_state(legacy=True)
     return {
-        "torch": torch.get_rng_state().numpy().tobytes(),
+        "torch": torch.get_rng_state(),
         "NumPy": (np.asarray(words).tobytes(), *position),
         "Python": random.getstate(),
     }
+
+
+def _same(first: object, second: object) -> bool:
+    if isinstance(first, torch.Tensor) and isinstance(second, torch.Tensor):
+        return first.equal(second)
+    return first == second

@@ -129,6 +129,9 @@ class Engine:
     def _build(self) -> None:
         assert self.kind.build is not None
         recorded = self._rehearser.record()
+        if self.program.must_be_pure and not recorded.is_pure:
+            self.use_eager("it changes a tensor, or draws random numbers")
+            return
         step, tolerance = self.program.step, self._choice.tolerance
         self.step = build_proven(step, recorded, self.kind.build, tolerance)
         self._settings, self._built = self.program.settings(), True

@@ -32,3 +32,5 @@ class Program:
     note_writes: Callable[[Iterable[torch.UntypedStorage]], None] = lambda storages: None
     # Whether rehearsals may be skipped while it calls no user's code and the owners are unchanged.
     trusts_owners: bool = False
+    # Whether it runs eagerly, without a warning, if it writes to a tensor or draws random numbers.
+    must_be_pure: bool = False

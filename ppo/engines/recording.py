@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import math
 import operator
 import os
 import traceback
@@ -27,6 +28,7 @@ _NOT_THE_STEP = (
     os.path.dirname(__file__) + os.sep,
     torch_compat.__file__,
 )
+_DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__) + os.sep
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _MOST_BYTES_TO_COMPARE = 2**26  # a larger tensor is a rollout, whose copy might not fit
 
@@ -105,7 +107,18 @@ def _place_of_call() -> str:
 
 
 def host_read_error() -> CaptureError:
-    return _error_here("depends on a tensor's values", "torch.where can replace a branch or a mask")
+    advice = "torch.where can replace a branch or a mask"
+    if any(frame.filename.startswith(_DISTRIBUTIONS) for frame in traceback.extract_stack()):
+        advice = "give the distribution validate_args=False"
+    return _error_here("depends on a tensor's values", advice)
+
+
+def _one_hot(indices: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    """Do what torch's function does, which reads the indices on the host to check them."""
+    if num_classes < 1:
+        raise _error_here("depends on a tensor's values", "give one_hot its num_classes")
+    zeros = indices.new_zeros((*indices.shape, num_classes))
+    return zeros.scatter(-1, indices.unsqueeze(-1), 1)
 
 
 class _RefusingWhatBypassesDispatch(TorchFunctionMode):
@@ -118,6 +131,8 @@ class _RefusingWhatBypassesDispatch(TorchFunctionMode):
             raise host_read_error()
         if func == _SET_DATA and _identity(args[0]) != _identity(args[1]):
             raise _error_here("assigns to a tensor's .data", "use copy_ to change it in place")
+        if func is torch.nn.functional.one_hot:
+            func = _one_hot
         return func(*args, **(kwargs or {}))
 
 
@@ -166,6 +181,12 @@ class Recording:
                 "that does not declare it; use torch's in-place operations"
             )
         return outputs
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the step has neither written to an outside tensor nor drawn a random number."""
+        draws = any(torch.Tag.nondeterministic_seeded in call[0].tags for call in self._calls)
+        return not self.written and not draws
 
     def has_calls_of(self, other: "Recording") -> bool:
         return self._calls == other._calls
@@ -242,6 +263,8 @@ class Recording:
             return identity
         if isinstance(value, tuple | list):
             return [self._describe(item) for item in value]
+        if isinstance(value, float) and math.isnan(value):
+            return math.nan  # always this very object, since no NaN equals another
         return value
 
     def _add_outside(self, identity: _Outside, tensor: torch.Tensor) -> None:

@@ -109,7 +109,9 @@ class Rollout:
         """Set `values` and `next_values`, and with `actions` also `log_probs`."""
         envs = self.rewards.shape[1]
         memory = None if self.memory is None else self.memory.flatten(0, 1)
-        values, log_probs, after = scorer(self.timeline.flatten(0, 1), actions, masks, memory)
+        inputs = self.timeline.flatten(0, 1), actions, masks, memory
+        scorer.prepare(*inputs)
+        values, log_probs, after = scorer(*inputs)
         if log_probs is not None:
             self.log_probs = log_probs.view(-1, envs)[:-1]
         values = values.view(-1, envs)

@@ -28,21 +28,33 @@ class Scores(NamedTuple):
 class Scorer:
     """Runs the network on any number of states, a chunk at a time.
 
-    On an engine that replays, the chunks pass through tensors of its own, which the first call
-    with actions allocates.
+    On an engine that replays, the chunks pass through tensors of its own, which the first
+    `prepare` with actions allocates.
     """
 
     def __init__(self, network: ActorCritic, choice: EngineChoice = EAGER) -> None:
         self.network = network
         self._inputs: list[Array] = []
-        self.engine = Engine(network_program("scoring step", self._step, network), choice)
+        program = network_program("scoring step", self._step, network)
+        # A replay runs on other batches than the eager step, which such a network would notice.
+        program.must_be_pure = True
+        self.engine = Engine(program, choice)
+
+    @torch.no_grad()
+    def prepare(self, states: Array, actions: Array, masks: Array, memory: Array) -> None:
+        """Catch up with the network, before scoring these inputs and perhaps a few more states."""
+        if self.engine.replays and not self._inputs and actions is not None:
+            chunks = math.ceil(len(states) / min(self.network.chunk_size, _MOST_RECORDED_STATES))
+            size = math.ceil(len(states) / chunks)
+            inputs = states, actions, masks, memory
+            self._inputs = [x if x is None else x[:size].clone() for x in inputs]
+        if self._inputs:
+            self.engine.prepare()
 
     @torch.no_grad()
     def __call__(self, states: Array, actions: Array, masks: Array, memory: Array) -> Scores:
         """Score `states`. The other arguments have a row for each state, or are None."""
         inputs, count = [states, actions, masks, memory], len(states)
-        if self.engine.replays and actions is not None:
-            self._prepare(inputs)
         is_recorded = self.engine.replays and bool(self._inputs)
         size = len(self._inputs[0]) if is_recorded else self.network.chunk_size
         # Filled in place: small results kept between large activations would fragment the heap.
@@ -67,14 +79,6 @@ class Scorer:
         output = self.network.checked_output(states, masks, recall)
         log_probs = None if actions is None else output.distribution.log_prob(actions)
         return Scores(output.value, log_probs, None if memory is None else output.memory)
-
-    def _prepare(self, inputs: list[Array]) -> None:
-        if not self._inputs:
-            count = len(inputs[0])
-            chunks = math.ceil(count / min(self.network.chunk_size, _MOST_RECORDED_STATES))
-            size = math.ceil(count / chunks)
-            self._inputs = [x if x is None else x[:size].clone() for x in inputs]
-        self.engine.prepare()
 
     def _replay(self, chunk: list[Array]) -> Scores:
         """Run the recorded step. Rows that the chunk does not fill keep their last, valid data."""

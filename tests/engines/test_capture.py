@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarning
-from ppo.assembly import parts as assembly
 from tests.crashes import resumes_exactly
 from tests.harness import (
     EVERYTHING,
@@ -177,11 +176,14 @@ def test_a_changed_value_in_the_network_is_caught_before_it_acts():
 def test_a_stock_network_that_a_hook_changes_is_caught_before_it_acts(
     change, optimizer, monkeypatch
 ):
-    monkeypatch.setattr(assembly, "ACTIONS_WORTH_COMPILING", 1)
+    monkeypatch.setattr("ppo.assembly.engine_choices.ACTIONS_WORTH_COMPILING", 1)
 
     class Agent(PPO):
         def build_optimizer(self, groups):
-            return optimizer(groups)  # with SGD the update is eager
+            return optimizer(groups)
+
+        def minibatch_step(self, indices):  # so with SGD the update is eager
+            return super().minibatch_step(indices)
 
         def on_iteration_end(self, metrics):
             if self.iteration == 2:
@@ -291,11 +293,16 @@ def test_an_engine_that_disagrees_or_cannot_be_built_is_dropped(lowering, cause,
         same_run(engine=AUTO)
 
 
-def test_another_optimizer_runs_eagerly():
-    class Agent(PPO):
+def test_another_optimizer_is_replayed_unless_the_step_may_go_on_after_it():
+    class Plain(PPO):
         def build_optimizer(self, groups):
             return torch.optim.RMSprop(groups)
 
+    class Agent(Plain):
+        def minibatch_step(self, indices):
+            return super().minibatch_step(indices)
+
+    assert same_run(cls=Plain).engine.name == "compiled"
     assert "only plain Adam" in trained(AUTO, cls=Agent).engine.reason
     with pytest.raises(ConfigError, match=r"run\.engine: .*only plain Adam"):
         trained(FAST, cls=Agent)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 
-from ppo import PPO, NonFiniteError, PPOError, PPOWarning, load_config
+from ppo import PPO, ActorCritic, NonFiniteError, PPOError, PPOWarning, load_config
 from ppo.engines.choice import EngineChoice
 from ppo.engines.loop import RowLoop
 from ppo.engines.table import ENGINES
@@ -136,6 +136,37 @@ def test_the_proof_sees_a_small_result_that_is_wrong(monkeypatch):
     loop = RowLoop("step", lambda x: {"a": x.sum(), "b": x.sum() / 1000}, choice, can_change=False)
     with pytest.raises(PPOError, match="one of its results differs"):
         loop.start(torch.ones(2))
+
+
+class Moving(PPO):
+    def on_iteration_end(self, metrics):
+        if self.iteration == 1:
+            for weight in self.network.parameters():
+                weight.data = weight.data / 2
+
+
+class Tracking(ActorCritic):
+    def __init__(self, spec):
+        super().__init__(spec)
+        self.seen = torch.nn.Buffer(torch.zeros(1, 4))
+
+    def forward(self, states):
+        return super().forward(states - self.seen.lerp_(states.mean(0), 0.01))
+
+
+@pytest.mark.filterwarnings("ignore:The probability ratio")
+@pytest.mark.parametrize("cls", [Moving, type("Agent", (PPO,), {"network_class": Tracking})])
+def test_scoring_follows_weights_that_move_and_networks_that_keep_state(cls):
+    fused_and_eager("ppo.recompute_advantages=true ppo.epochs=4 ppo.learning_rate=0.01", cls=cls)
+
+
+def test_a_distribution_that_checks_its_arguments_is_told_how_not_to():
+    class Agent(PPO):
+        def entropy_loss(self, batch, output):
+            return -torch.distributions.Categorical(logits=output.features).entropy().mean()
+
+    with pytest.raises(PPOError, match=r"test_fused.py:\d+; give the .* validate_args=False"):
+        trained(FUSED, "ppo.entropy_coef=0.1", cls=Agent)
 
 
 def test_a_nan_is_reported_and_the_update_undone():

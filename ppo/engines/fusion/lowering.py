@@ -15,6 +15,8 @@ from ppo.engines.fusion.statements import C_TYPES, Buffer, Statement, TorchCall,
 from ppo.engines.kind import NotCovered
 from ppo.system import torch_compat
 
+_ONLY_IN_TORCH = (torch.float16, torch.bfloat16)  # any operation on these is left to torch
+
 
 def lower(graph: fx.GraphModule, inputs: list[torch.Tensor]) -> tuple[list[Statement], list[View]]:
     """Return the statements that do what the graph does, and the views of its outputs.
@@ -41,7 +43,7 @@ class _Lowering(fx.Interpreter):
         self._buffers: WeakKeyDictionary[torch.UntypedStorage, Buffer] = WeakKeyDictionary()
 
     def view(self, tensor: torch.Tensor) -> View:
-        if tensor.dtype not in C_TYPES:
+        if tensor.dtype not in C_TYPES and tensor.dtype not in _ONLY_IN_TORCH:
             raise NotCovered(f"it has no code for a tensor of {tensor.dtype}")
         if not tensor.is_cpu or tensor.layout != torch.strided:
             raise NotCovered("it has no code for a tensor that is sparse or not on the CPU")
@@ -87,8 +89,10 @@ class _Lowering(fx.Interpreter):
             for _, argument in torch_compat.written_arguments(operation)
             for view in views_in(arguments[argument])
         ]
+        views = [view for value in [*arguments.values(), results] for view in views_in(value)]
+        has_out = bool(written) and not name.endswith("_")  # which may also be an operand
         try:
-            if written and not name.endswith("_"):  # an `out=`, which may also be an operand
+            if has_out or any(view.dtype in _ONLY_IN_TORCH for view in views):
                 raise LeaveToTorch
             rule(self.code, Call(name.removesuffix("_"), arguments, results, bool(written)))
         except LeaveToTorch:

@@ -63,6 +63,8 @@ def _compile(command: list[str], source: str, key: str, cache: Path | None) -> c
     with tempfile.TemporaryDirectory(dir=cache, ignore_cleanup_errors=True) as folder:
         path = Path(folder, "library.so")
         _run([*command, "-x", "c", "-", "-o", str(path), "-lm"], source)
+        if not path.exists():
+            raise CompilerError(f"{command[0]} has written no library")
         path = path.replace((cache or path.parent) / _file_name(key, path))
         return ctypes.CDLL(str(path))
 

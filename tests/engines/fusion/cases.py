@@ -138,6 +138,10 @@ DIFFERENTIABLE = {
     "cat": lambda v: [torch.cat([v.x, v.y[:, :0], v.i], 1), torch.stack([v.x, v.y], -1)],
     "slices": lambda v: [v.x[:, 1:, ::2] * 2, v.x[:, -1] * 2, v.x.roll(-2, 2), v.x.roll(1, 0)],
     "pad": lambda v: F.pad(v.x, (1, 2, 0, 1), value=3),
+    "gradients left to torch": lambda v: [
+        *(F.hardswish(v.f), v.f.diagonal(0, 1, 2) * 2, v.f.prod(1), *torch.var_mean(v.f, 2)),
+        *(F.conv1d(v.f, v.g[:2]), F.max_pool2d(v.f, 2), v.f.logsumexp(1)),
+    ],
     "mixed types": lambda v: [v.x * v.double, v.x + v.i, v.f.double().float()],
 }
 OTHERS = {
@@ -183,6 +187,10 @@ OTHERS = {
         changed(v.double, lambda t: t.fill_(1e-60)) * 1e60,
         changed(v.i + 2**40, lambda t: t.masked_fill_(v.m, 0.0)),
     ],
+    "half": lambda v: (v.f.half() * 2).float(),
+    "F.one_hot": lambda v: F.one_hot(v.index, len(v.vector)),
+    "a constant NaN": lambda v: v.f.masked_fill(v.m, float("nan")),
+    "foreach": lambda v: changed(v.f, lambda t: torch._foreach_lerp_([t], [v.g], 0.1)),
     "inference mode": in_inference_mode,
     "a long sum": lambda v: torch.full([2_000_000, 2], 0.1).mean(0),
     "one_hot": lambda v: [v.f.scatter(2, v.index, 1.0), v.f.scatter(2, v.index, v.g)],

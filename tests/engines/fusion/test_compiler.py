@@ -68,9 +68,9 @@ def test_repeat_runs_the_step_on_each_row_even_after_its_memory_has_moved():
 @pytest.mark.parametrize(
     ("step", "cause"),
     [
-        (lambda x: x.half(), "torch.float16"),
+        (lambda x: x.cfloat(), "torch.complex64"),
         (lambda x: x.clone().view(torch.int32), "two dtypes"),
-        (lambda x: x.cumprod(0), "aten.cumprod"),
+        (lambda x: x.i0(), "aten.i0"),
     ],
 )
 def test_what_is_not_covered_is_named_with_its_line(step, cause):

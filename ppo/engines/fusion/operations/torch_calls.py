@@ -16,6 +16,14 @@ LEFT_TO_TORCH = """
     avg_pool2d avg_pool2d_backward _adaptive_avg_pool2d _adaptive_avg_pool2d_backward
     native_batch_norm native_batch_norm_backward native_group_norm native_group_norm_backward
     _scaled_dot_product_flash_attention_for_cpu _scaled_dot_product_flash_attention_for_cpu_backward
+    reflection_pad1d reflection_pad1d_backward reflection_pad2d reflection_pad2d_backward
+    upsample_nearest2d upsample_nearest2d_backward
+    _weight_norm_interface _weight_norm_interface_backward _prelu_kernel _prelu_kernel_backward
+    glu glu_backward hardswish hardswish_backward hardsigmoid hardsigmoid_backward
+    _foreach_add _foreach_mul _foreach_lerp _foreach_copy
+    var_mean std_mean median prod cumprod logcumsumexp norm vdot trace trace_backward linalg_cross
+    _cdist_forward _cdist_backward asinh acosh erfinv bucketize searchsorted isin scatter_reduce
+    diag_embed diagonal_backward unfold_backward
     _safe_softmax mish_backward nll_loss_forward nll_loss_backward
     binary_cross_entropy binary_cross_entropy_backward binary_cross_entropy_with_logits
     lgamma digamma polygamma logsumexp logaddexp floor_divide remainder fmod
