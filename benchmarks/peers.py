@@ -56,6 +56,7 @@ def run_rltools(watch: Stopwatch, work: Workload) -> None:
         def __init__(self, env):
             super().__init__(env)
             self.high = env.action_space.high
+            self.action_space = gym.spaces.Box(-1, 1, self.high.shape)
 
         def step(self, action):
             return self.env.step(action * self.high)
