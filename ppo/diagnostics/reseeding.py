@@ -9,17 +9,26 @@ import torch
 
 from ppo.errors import warn
 
+# Reading the states is slow, so after the first rollouts only two in each period are watched.
+_FIRST_ROLLOUTS, _LATER_PERIOD = 32, 32
+
 
 class ReseedingWatch:
     """Warns, once, if a generator is used between two rollouts and yet is the same after both."""
 
     def __init__(self) -> None:
         self._after_last: dict[str, object] = {}
+        self._rollouts = 0
         self._warned = False
 
     @contextmanager
     def rollout(self) -> Iterator[None]:
         """Watch a block in which the envs are played."""
+        self._rollouts += 1
+        if self._rollouts > _FIRST_ROLLOUTS and self._rollouts % _LATER_PERIOD > 1:
+            self._after_last = {}
+            yield
+            return
         before = _states()
         yield
         after = _states()

@@ -41,9 +41,10 @@ def shuffled_epochs(
     minibatches = _minibatches(sequences, size, ranks)
     if count == per_minibatch and minibatches == 1:  # all in one, whose order does not matter
         return sequences.view(-1).expand(epochs, 1, size)
-    slots = torch.arange(minibatches * per_minibatch) % count
-    order = torch.stack([torch.randperm(count)[slots] for _ in range(epochs)])
-    return sequences[order.to(valid.device)].view(epochs, -1, size)
+    order = torch.stack([torch.randperm(count) for _ in range(epochs)])
+    if minibatches * per_minibatch != count:
+        order = order[:, torch.arange(minibatches * per_minibatch) % count]
+    return sequences.index_select(0, order.flatten().to(valid.device)).view(epochs, -1, size)
 
 
 def prioritize(

@@ -58,16 +58,19 @@ class NativeStep:
     def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
         (output,) = self._outputs
-        results = output.new_empty((len(rows), *output.shape))
-        if self._repeat is None or not (row.is_contiguous() and output.is_contiguous()):
+        results = output.new_empty((rows.shape[0], *output.shape))
+        is_alike = rows.dtype == row.dtype and rows.shape[1:] == row.shape and rows.is_cpu
+        is_plain = is_alike and row.is_contiguous() and output.is_contiguous()
+        if self._repeat is None or not is_plain:
             for values, result in zip(rows, results, strict=True):
                 row.copy_(values)
                 result.copy_(self()[0])
             return results
-        rows = rows.to(row).expand(len(rows), *row.shape).contiguous()
+        rows = rows.contiguous()
         self._look_up_addresses()
         inputs = rows.data_ptr(), row.data_ptr(), row.nbytes
-        if self._repeat(len(rows), *inputs, results.data_ptr(), output.data_ptr(), output.nbytes):
+        outputs = results.data_ptr(), output.data_ptr(), output.nbytes
+        if self._repeat(rows.shape[0], *inputs, *outputs):
             raise IndexError(_OUT_OF_RANGE)
         return results
 
