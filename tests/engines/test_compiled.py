@@ -38,6 +38,7 @@ def compiled_and_eager(*options):
 
 
 @needs_compiler
+@pytest.mark.soak
 def test_a_subclass_with_schedules_kl_stops_text_masks_and_memory_compiles_and_agrees_with_eager():
     compiled_and_eager(
         EVERYTHING[1],
@@ -47,7 +48,6 @@ def test_a_subclass_with_schedules_kl_stops_text_masks_and_memory_compiles_and_a
 
 
 @needs_compiler
-@pytest.mark.soak
 def test_a_compiled_gaussian_policy_agrees_with_eager():
     compiled_and_eager("env.id=Pendulum-v1 env.markov_length=2", SCHEDULES_AND_STOPS)
 
