@@ -20,6 +20,7 @@ from ppo.engines.kind import StepFunction
 from ppo.engines.recording import Recording
 from ppo.engines.snapshot import is_users
 from ppo.errors import warn
+from ppo.system.backward_pass import backward_nodes
 from ppo.system.torch_compat import has_gradient_hooks, is_custom_backward
 
 _SIMPLE, _SEQUENCES = {int, float, bool, str, type(None), torch.dtype}, (tuple, list)
@@ -202,17 +203,10 @@ def _tensors_in(result: Any) -> list[torch.Tensor]:
 
 def _weights_below(outputs: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
     """Return the leaves of a backward pass, or raise _Stop if that pass would run Python."""
-    waiting: list[Any] = [output.grad_fn for output in outputs]
-    seen: set[Any] = {None}
-    weights = []
-    while waiting:
-        if (node := waiting.pop()) not in seen:
-            seen.add(node)
-            if is_custom_backward(node):
-                raise _Stop
-            waiting.extend(earlier for earlier, _ in node.next_functions)
-            if not node.next_functions:
-                weights.append(node.variable)
+    nodes = backward_nodes(outputs)
+    if any(map(is_custom_backward, nodes)):
+        raise _Stop
+    weights = [node.variable for node in nodes if not node.next_functions]
     if any(map(has_gradient_hooks, weights)):
         raise _Stop
     return weights

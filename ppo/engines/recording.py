@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import math
 import operator
 import os
@@ -29,6 +28,7 @@ _NOT_THE_STEP = (
     torch_compat.__file__,
 )
 _DISTRIBUTIONS = os.path.dirname(torch.distributions.__file__) + os.sep
+_IN_BACKWARD_PASS = "in the backward pass"  # the place of a call that autograd itself has made
 _SET_DATA = torch.Tensor.data.__set__  # type: ignore[attr-defined]
 _MOST_BYTES_TO_COMPARE = 2**26  # a larger tensor is a rollout, whose copy might not fit
 
@@ -85,23 +85,15 @@ def _error_here(problem: str, advice: str) -> CaptureError:
     return CaptureError(f"{frame.name}() {problem} at {place}; {advice}")
 
 
-def _in_backward_pass() -> bool:
-    """Return whether autograd itself, and no line of the step, has called the current operation."""
-    files = [frame.filename for frame in reversed(traceback.extract_stack())]
-    return torch.autograd.__file__ in itertools.takewhile(
-        lambda file: file.startswith(_NOT_THE_STEP), files
-    )
-
-
 def _place_of_call() -> str:
     """Describe the line of the step that has called the current operation."""
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_STEP):
         if frame.f_code.co_filename == torch.autograd.__file__:
-            return "in the backward pass"
+            return _IN_BACKWARD_PASS
         frame = frame.f_back
     if frame is None:
-        return "in the backward pass"  # which runs in a thread of its own on a GPU
+        return _IN_BACKWARD_PASS  # which runs in a thread of its own on a GPU
     code = frame.f_code
     return f"in {code.co_name}() at {os.path.basename(code.co_filename)}:{frame.f_lineno}"
 
@@ -281,7 +273,7 @@ class Recording:
         if self._expected is not None:
             position = len(self._calls)
             if self._expected._calls[position : position + 1] != [call]:
-                if _in_backward_pass():
+                if _place_of_call() == _IN_BACKWARD_PASS:
                     raise CaptureError(
                         "its backward pass has changed, through a hook, a detach, the gradient "
                         "mode or requires_grad; multiply by a Schedule instead"

@@ -26,13 +26,15 @@ class RecordedPlayer:
 
     def begin(self, num_envs: int) -> bool:
         """Get ready for a new episode in each env. Returns False if it cannot play them."""
+        if not self.engine.replays:
+            return False
         if self._frames is None:
             self._frames = self._policy.preprocessor.blank(num_envs)
             self._past = self._policy.blank_past(self._frames)
             self._started = torch.ones(num_envs, dtype=torch.bool)
         self._started.fill_(True)
         self._is_prepared = False
-        return self.engine.replays and num_envs == len(self._started)
+        return num_envs == len(self._started)
 
     def reset(self, envs: Array) -> None:
         """Clear the stacked frames and the memory of the envs that are marked."""

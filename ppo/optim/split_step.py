@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from ppo.errors import CaptureError
 from ppo.optim.gradient_step import GradientStep
+from ppo.system.backward_pass import backward_nodes
 from ppo.system.torch_compat import has_accumulation_hooks
 
 _NORM_EPSILON = 1e-6  # as in torch's clip_grad_norm_
@@ -87,11 +88,4 @@ class SplitStep(GradientStep):
 
 def _leaves(loss: torch.Tensor) -> list[torch.Tensor]:
     """Return the tensors to whose `.grad` a backward pass from `loss` would add."""
-    seen: set[Any] = set()
-    waiting: list[Any] = [loss.grad_fn]
-    while waiting:
-        node = waiting.pop()
-        if node is not None and node not in seen:
-            seen.add(node)
-            waiting += [following for following, _ in node.next_functions]
-    return [node.variable for node in seen if hasattr(node, "variable")]
+    return [node.variable for node in backward_nodes([loss]) if hasattr(node, "variable")]

@@ -94,19 +94,19 @@ class Rollout:
 
     def score(self, network: ActorCritic | Scorer) -> None:
         """Compute values and log-probabilities, which is far cheaper in bulk than at every step."""
-        scorer = network if isinstance(network, Scorer) else Scorer(network)
         # The states after the last step are scored with the rest, on actions that are dropped.
         masks = None if self.masks is None else _repeat_last_step(self.masks)
-        self._run_network(scorer, _repeat_last_step(self.actions), masks)
+        self._run_network(network, _repeat_last_step(self.actions), masks)
 
     def revalued(self, network: ActorCritic | Scorer) -> Self:
         """Return the same steps and log-probabilities, with the values that `network` gives now."""
         twin = copy.copy(self)
-        twin._run_network(network if isinstance(network, Scorer) else Scorer(network), None, None)
+        twin._run_network(network, None, None)
         return twin
 
-    def _run_network(self, scorer: Scorer, actions: Array, masks: Array) -> None:
+    def _run_network(self, network: ActorCritic | Scorer, actions: Array, masks: Array) -> None:
         """Set `values` and `next_values`, and with `actions` also `log_probs`."""
+        scorer = network if isinstance(network, Scorer) else Scorer(network)
         envs = self.rewards.shape[1]
         memory = None if self.memory is None else self.memory.flatten(0, 1)
         inputs = self.timeline.flatten(0, 1), actions, masks, memory
