@@ -4,6 +4,7 @@ An env may use either library. torch is not imported here: env workers start fas
 without it.
 """
 
+import math
 import sys
 from collections.abc import Callable, ItemsView, Iterator, KeysView, Mapping, Sequence, ValuesView
 from typing import Any
@@ -12,7 +13,8 @@ import numpy as np
 
 Array = Any  # a NumPy array, a torch tensor, or an ArrayDict of either
 
-_LARGEST = np.finfo(np.float32).max
+_LARGEST = float(np.finfo(np.float32).max)
+_FEW = 200  # entries, below which Python's own functions are quicker than a reduction in NumPy
 _METHODS = {"clone", "cpu", "detach", "flatten", "index_select", "numpy", "to"}
 
 
@@ -116,8 +118,10 @@ def equal(first: Array, second: Array) -> bool:
 
 
 def any_true(flags: Any) -> bool:
-    """Whether any flag is set. For a few flags, this is several times as fast as NumPy's `any`."""
-    return bool(np.count_nonzero(flags) if type(flags) is np.ndarray else flags.any())
+    """Whether any of some bools is set."""
+    if type(flags) is np.ndarray:
+        return any(flags.tobytes()) if flags.size < _FEW else bool(flags.any())
+    return bool(flags.any())
 
 
 def is_finite(array: Array) -> bool:
@@ -125,11 +129,15 @@ def is_finite(array: Array) -> bool:
     if type(array) is ArrayDict:
         return all(map(is_finite, array.values()))
     if isinstance(array, np.ndarray):
-        floats = array.dtype.kind == "f"
-        return not floats or int(np.count_nonzero(abs(array) <= _LARGEST)) == array.size
+        if array.dtype.kind != "f":
+            return True
+        # The length of a vector is at least that of its largest entry, and NaN if one is.
+        if array.size < _FEW and math.hypot(*array.ravel().tolist()) <= _LARGEST:
+            return True
+        return bool((abs(array) <= np.float32(_LARGEST)).all())
     if not array.is_floating_point() or not array.numel():
         return True
-    return float(array.detach().abs().max()) <= float(_LARGEST)
+    return float(array.detach().abs().max()) <= _LARGEST
 
 
 def namespace(array: Array) -> Any:

@@ -1,16 +1,17 @@
 """Noticing that an env rewinds a global random generator from which other code draws."""
 
+import ctypes
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
 
 from ppo.errors import warn
 
-# Reading the states is slow, so after the first rollouts only two in each period are watched.
-_FIRST_ROLLOUTS, _LATER_PERIOD = 32, 32
+_TWISTER_BYTES = 4 * 625  # the Mersenne Twister's 624 words, and its position among them
 
 
 class ReseedingWatch:
@@ -18,17 +19,11 @@ class ReseedingWatch:
 
     def __init__(self) -> None:
         self._after_last: dict[str, object] = {}
-        self._rollouts = 0
         self._warned = False
 
     @contextmanager
     def rollout(self) -> Iterator[None]:
         """Watch a block in which the envs are played."""
-        self._rollouts += 1
-        if self._rollouts > _FIRST_ROLLOUTS and self._rollouts % _LATER_PERIOD > 1:
-            self._after_last = {}
-            yield
-            return
         before = _states()
         yield
         after = _states()
@@ -45,12 +40,14 @@ class ReseedingWatch:
 
 def _states() -> dict[str, object]:
     """Return each global generator's state, in a form that compares quickly."""
-    _, words, *position = np.random.get_state(legacy=True)
-    return {
-        "torch": torch.get_rng_state(),
-        "NumPy": (np.asarray(words).tobytes(), *position),
-        "Python": random.getstate(),
-    }
+    return {"torch": torch.get_rng_state(), "NumPy": _numpy_state(), "Python": random.getstate()}
+
+
+def _numpy_state() -> object:
+    generator: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+    if type(generator) is np.random.MT19937:  # whose `state` takes a hundred times as long
+        return ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES)
+    return repr(generator.state)
 
 
 def _same(first: object, second: object) -> bool:

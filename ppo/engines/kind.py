@@ -1,6 +1,6 @@
 """What an engine must provide to have a row in the table of engines."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -33,6 +33,17 @@ class Repeatable(Protocol):
 
     def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
+
+
+@runtime_checkable
+class DrawsAhead(Protocol):
+    """A fast step that can draw the random numbers of many calls before the first of them."""
+
+    def series(self, calls: int) -> Iterator[Sequence[torch.Tensor]]:
+        """Draw now what `calls` calls would draw, and return an iterator that makes those calls.
+
+        If it cannot, it draws nothing, and the iterator is empty.
+        """
 
 
 class Builder(Protocol):

@@ -1,7 +1,7 @@
 """Choosing the actions of the training envs, on tensors that an engine can record."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from ppo import arrays
 from ppo.arrays import Array, send
 from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine
+from ppo.engines.kind import DrawsAhead
 from ppo.policy.acting import Past, acting_step, clear_memory, push_frame
 from ppo.policy.policy import Policy
 from ppo.rollout.network_program import network_program
@@ -58,6 +59,7 @@ class Actor:
         self._decode = policy.decode.forward  # looking it up through the modules is slow
         self._action_layout, self._envs_take_tensors = policy.decode.layout, tensor_envs
         self._outputs: Sequence[torch.Tensor] = []  # of the latest step
+        self._drawn_ahead: Iterator[Sequence[torch.Tensor]] = iter(())  # steps that need no draw
 
         # The inputs of a step.
         self.frames = policy.preprocessor.blank(num_envs).to(device)
@@ -87,11 +89,15 @@ class Actor:
 
         self.engine = Engine(network_program("acting step", self._step, network), choice)
 
-    def prepare(self) -> None:
-        """Catch up with the network's latest weights. Call it before each series of steps."""
+    def prepare(self, steps: int) -> None:
+        """Catch up with the network's latest weights, before acting `steps` times."""
         if self.on_a_copy:
             self.network = copy.deepcopy(self.policy.network).to(self.device)
         self.engine.prepare()
+        self._drawn_ahead = iter(())
+        if isinstance(self.engine.step, DrawsAhead):
+            with self._randomness:
+                self._drawn_ahead = self.engine.step.series(steps)
 
     def receive(self, observations: Array, started: Array, live: Array, masks: Array) -> None:
         """Copy what the envs show into the inputs of the next step."""
@@ -110,8 +116,9 @@ class Actor:
 
     def act(self) -> Decision:
         """Sample an action for each of the observations last received."""
-        with self._randomness:
-            tensors = self.engine.step()
+        if (tensors := next(self._drawn_ahead, None)) is None:
+            with self._randomness:
+                tensors = self.engine.step()
         if tensors is not self._outputs:  # an engine that reuses its outputs gives the same list
             self._outputs, self._decision = tensors, self._unpack(tensors)
         return self._decision

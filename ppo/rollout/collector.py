@@ -95,7 +95,7 @@ class Collector:
     @torch.no_grad()
     def preview(self, steps: int) -> Array:
         """Play some steps without keeping them, and return the states after them."""
-        self._get_ready()
+        self._get_ready(steps + 1)
         for _ in range(steps):
             self._play(self.actor.act())
         return self.actor.act().states
@@ -205,8 +205,8 @@ class Collector:
             self._last_own_state = envs
 
     def _fill_rollout(self) -> Rollout:
-        self._get_ready()
         length, runner = self.config.ppo.rollout_steps, self._runner
+        self._get_ready(length)
         if self._buffer is None:
             self._buffer = allocate_rollout(length, self.actor, self.envs)
         writer = RolloutWriter(self._buffer, self.actor, self.envs)
@@ -224,9 +224,9 @@ class Collector:
         played = self._steps_played * self.config.env.num_envs
         return f"collecting a rollout: {played:,} of {self.config.rollout_size:,} env steps"
 
-    def _get_ready(self) -> None:
+    def _get_ready(self, steps: int) -> None:
         self.start_episodes()
-        self.actor.prepare()
+        self.actor.prepare(steps)
 
     def _begin_playing(self) -> None:
         self._first, self._playing = None, True

@@ -1,9 +1,13 @@
 """No env, hook or second agent can reach the stream that samples actions and orders minibatches."""
 
+import random
+
+import numpy as np
 import pytest
 import torch
 
 from ppo import PPO, PPOWarning
+from ppo.diagnostics.reseeding import ReseedingWatch
 from ppo.system.own_randomness import OwnRandomness
 from tests.evaluation.scarce_envs import Lamp, Reseeding
 from tests.harness import make_agent, same_weights, trained, weights
@@ -59,3 +63,24 @@ def test_a_stochastic_evaluation_is_out_of_an_envs_reach_too():
     agents = [make_agent(env=kind) for kind in (Lamp, Reseeding)]
     plain, reseeded = (agent.evaluate(20, deterministic=False) for agent in agents)
     assert plain.returns == reseeded.returns
+
+
+@pytest.mark.parametrize(
+    ("name", "seed", "draw"),
+    [("NumPy", np.random.seed, np.random.rand), ("Python", random.seed, random.random)],
+)
+def test_a_rewinding_is_noticed_at_once_however_late_it_begins(name, seed, draw):
+    watch = ReseedingWatch()
+
+    def iterate(rewinds):
+        with watch.rollout():
+            if rewinds:
+                seed(0)
+            draw()
+        draw()
+
+    for _ in range(40):
+        iterate(rewinds=False)
+    iterate(rewinds=True)
+    with pytest.warns(PPOWarning, match=f"generator of {name}"):
+        iterate(rewinds=True)

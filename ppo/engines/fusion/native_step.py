@@ -1,12 +1,13 @@
 """Calling a compiled step."""
 
 import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from ctypes import c_long, c_void_p
 from functools import partial
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 
 from ppo.engines.fusion.memory import MemoryPlan
 from ppo.engines.fusion.statements import TorchCall, View
@@ -14,6 +15,8 @@ from ppo.engines.fusion.statements import TorchCall, View
 _OUT_OF_RANGE = (
     "An index is out of range for the tensor that it indexes. Set run.engine=eager to see where."
 )
+_DRAWS = (torch.Tensor.normal_, torch.Tensor.uniform_)
+_MOST_BYTES_AHEAD = 2**20  # with more, a call is so large that drawing ahead would gain nothing
 
 
 class NativeStep:
@@ -41,6 +44,7 @@ class NativeStep:
             else _bind(piece, memory)
             for piece in pieces
         ]
+        self._draws = _find_draws(pieces, memory)
         self._repeat = None  # the native loop, if the whole step is one native function
         if len(pieces) == 1 and isinstance(pieces[0], str):
             repeat = kernels["repeat"]
@@ -54,6 +58,21 @@ class NativeStep:
             if piece():
                 raise IndexError(_OUT_OF_RANGE)
         return self._outputs
+
+    def series(self, calls: int) -> Iterator[list[torch.Tensor]]:
+        """Draw now what `calls` calls would draw, and return an iterator that makes those calls.
+
+        They then run no code of torch's, which would crowd an env's out of the CPU's caches.
+        """
+        draws = self._draws
+        if draws is None or calls * sum(x.nbytes for x in draws.values()) > _MOST_BYTES_AHEAD:
+            return iter(())
+        drawn: list[dict[int, NDArray[Any]]] = [{} for _ in range(calls)]
+        for numbers in drawn:
+            for position, target in draws.items():
+                self._pieces[position]()
+                numbers[position] = target.copy()
+        return map(partial(self._call_with, draws), drawn)
 
     def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
@@ -74,9 +93,37 @@ class NativeStep:
             raise IndexError(_OUT_OF_RANGE)
         return results
 
+    def _call_with(
+        self, draws: dict[int, NDArray[Any]], numbers: dict[int, NDArray[Any]]
+    ) -> list[torch.Tensor]:
+        """Run once, with the given numbers in place of each draw."""
+        self._look_up_addresses()
+        for position, piece in enumerate(self._pieces):
+            if position in draws:
+                draws[position][...] = numbers[position]
+            elif piece():
+                raise IndexError(_OUT_OF_RANGE)
+        return self._outputs
+
     def _look_up_addresses(self) -> None:
         """Ask for every address anew, since `share_memory_` or `resize_` can move a storage."""
         self._addresses[:] = [storage.data_ptr() for storage in self._storages]
+
+
+def _find_draws(
+    pieces: Sequence[str | TorchCall], memory: MemoryPlan
+) -> dict[int, NDArray[Any]] | None:
+    """Return the memory that each piece fills with plain noise, by the piece's position.
+
+    It is None if torch has anything else to do, since that may draw numbers too.
+    """
+    draws = {}
+    for position, piece in enumerate(pieces):
+        if isinstance(piece, TorchCall):
+            if piece.function not in _DRAWS or piece.args[0].dtype == torch.bfloat16:
+                return None
+            draws[position] = memory.tensor(piece.args[0]).numpy()
+    return draws
 
 
 def _bind(call: TorchCall, memory: MemoryPlan) -> Callable[[], None]:

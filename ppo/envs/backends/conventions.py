@@ -16,6 +16,7 @@ _RULES = {
     "old `done` is `terminated`, or `truncated` at a time limit; info is a dict, and may be {}.",
     "reset": "reset() must return two values: observation, info. info is a dict, and may be {}.",
 }
+_NUMBERS = {np.float64, np.float32}  # rewards that need no closer look
 _WRAPPERS = ("gymnasium.core", "gymnasium.utils", "gymnasium.vector", "gymnasium.wrappers", "ppo.")
 _SEED = (
     "Define it as reset(self, *, seed=None, options=None), and begin with super().reset(seed=seed)."
@@ -43,7 +44,7 @@ def unpack_step(result: Any, env: int | None) -> tuple[Any, float, bool, bool, A
     if type(info) is not dict and not isinstance(info, Mapping):
         info = {}
     if type(reward) is not float:
-        reward = _as_float(reward, env)
+        reward = float(reward) if type(reward) in _NUMBERS else _as_float(reward, env)
     if type(terminated) is not bool or type(truncated) is not bool:
         terminated, truncated = _as_bools(terminated, truncated, env)
     return observation, reward, terminated, truncated, info

@@ -77,3 +77,28 @@ def test_what_is_not_covered_is_named_with_its_line(step, cause):
     x = torch.ones(3)
     with pytest.raises(NotCovered, match=rf"{cause} in <lambda>\(\) at test_compiler\.py:\d+"):
         compiled(lambda: [step(x)])
+
+
+def test_a_series_draws_at_once_the_numbers_that_its_calls_would_draw():
+    total = torch.zeros(3, 20)
+
+    def step():
+        return [total.add_(torch.randn_like(total)) * torch.rand(20, dtype=torch.float64)]
+
+    native, _ = compiled(step)
+    torch.manual_seed(1)
+    expected, state_after = [step()[0] for _ in range(4)], torch.get_rng_state()
+    total.zero_()
+    torch.manual_seed(1)
+    series = native.series(4)
+    assert torch.get_rng_state().equal(state_after)
+    torch.testing.assert_close([outputs[0].clone() for outputs in series], expected)
+    assert torch.get_rng_state().equal(state_after)
+
+
+def test_no_series_is_drawn_where_another_draw_would_come_between_or_memory_would_grow():
+    mixed, _ = compiled(lambda: [torch.randn(4).sigmoid().bernoulli()])
+    plain, _ = compiled(lambda: [torch.randn(4) + 1])
+    before = torch.get_rng_state()
+    assert list(mixed.series(3)) == list(plain.series(10**6)) == []
+    assert torch.get_rng_state().equal(before)
