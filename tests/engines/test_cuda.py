@@ -34,20 +34,22 @@ def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
     cpu, gpu = make_agent(options), make_agent(options, f"run.engine={engine}", CUDA)
     cpu.estimate(cpu.collect())
     moved = tree_map(lambda x: x.to("cuda") if hasattr(x, "to") else x, vars(cpu.samples))
-    gpu.samples = Batch(**moved)
+    gpu._PPO__samples = Batch(**moved)
     minibatches = torch.arange(32).view(4, 8)
     uploaded = minibatches.cuda()
     for agent, indices in (cpu, minibatches), (gpu, uploaded):
         agent.prepare()
         agent.engine.start(indices[0])
-        agent.engine.run(indices)
+        agent.engine.run_all(indices)
+    cpu.engine.run_all(minibatches)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        results = gpu.engine.run(uploaded)
+        gpu.engine.run_all(uploaded)
+        results = gpu.engine.take_results()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     close = {"check_device": False, "atol": 1e-4, "rtol": 1e-3}
-    torch.testing.assert_close(results, cpu.engine.run(minibatches), **close)
+    torch.testing.assert_close(results, cpu.engine.take_results(), **close)
     torch.testing.assert_close(gpu.network.state_dict(), cpu.network.state_dict(), **close)
 
 
