@@ -44,7 +44,7 @@ def _states() -> dict[str, object]:
 
 
 def _numpy_state() -> object:
-    generator: Any = np.random.get_bit_generator()  # type: ignore[no-untyped-call]
+    generator: Any = np.random.get_bit_generator()  # type: ignore[attr-defined]
     if type(generator) is np.random.MT19937:  # whose `state` takes a hundred times as long
         return ctypes.string_at(generator.ctypes.state_address, _TWISTER_BYTES)
     return repr(generator.state)
