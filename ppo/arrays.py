@@ -131,7 +131,7 @@ def is_finite(array: Array) -> bool:
     if isinstance(array, np.ndarray):
         if array.dtype.kind != "f":
             return True
-        # The length of a vector is at least that of its largest entry, and NaN if one is.
+        # The Euclidean norm is at least as large as every entry, and not finite if one is not.
         if array.size < _FEW and math.hypot(*array.ravel().tolist()) <= _LARGEST:
             return True
         return bool((abs(array) <= np.float32(_LARGEST)).all())

@@ -12,6 +12,7 @@ import torch
 from ppo.errors import warn
 
 _TWISTER_BYTES = 4 * 625  # the Mersenne Twister's 624 words, and its position among them
+_THOROUGH_ROLLOUTS = 32  # in which the slow part of NumPy's state is read as well
 
 
 class ReseedingWatch:
@@ -19,14 +20,17 @@ class ReseedingWatch:
 
     def __init__(self) -> None:
         self._after_last: dict[str, object] = {}
+        self._rollouts = 0
         self._warned = False
 
     @contextmanager
     def rollout(self) -> Iterator[None]:
         """Watch a block in which the envs are played."""
-        before = _states()
+        self._rollouts += 1
+        thorough = self._rollouts <= _THOROUGH_ROLLOUTS
+        before = _states(thorough)
         yield
-        after = _states()
+        after = _states(thorough)
         for name, last in self._after_last.items():
             if not _same(before[name], last) and _same(after[name], last) and not self._warned:
                 self._warned = True
@@ -38,9 +42,12 @@ class ReseedingWatch:
         self._after_last = after
 
 
-def _states() -> dict[str, object]:
+def _states(thorough: bool) -> dict[str, object]:
     """Return each global generator's state, in a form that compares quickly."""
-    return {"torch": torch.get_rng_state(), "NumPy": _numpy_state(), "Python": random.getstate()}
+    numpy_state = _numpy_state()
+    if thorough:  # NumPy makes normal numbers in pairs, so a draw may only take the spare one
+        numpy_state = (numpy_state, np.random.get_state(legacy=False)["has_gauss"])
+    return {"torch": torch.get_rng_state(), "NumPy": numpy_state, "Python": random.getstate()}
 
 
 def _numpy_state() -> object:

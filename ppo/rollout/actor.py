@@ -59,7 +59,8 @@ class Actor:
         self._decode = policy.decode.forward  # looking it up through the modules is slow
         self._action_layout, self._envs_take_tensors = policy.decode.layout, tensor_envs
         self._outputs: Sequence[torch.Tensor] = []  # of the latest step
-        self._drawn_ahead: Iterator[Sequence[torch.Tensor]] = iter(())  # steps that need no draw
+        # Each `next` runs one step, with noise that is already drawn.
+        self._drawn_ahead: Iterator[Sequence[torch.Tensor]] = iter(())
 
         # The inputs of a step.
         self.frames = policy.preprocessor.blank(num_envs).to(device)

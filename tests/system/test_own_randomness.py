@@ -9,6 +9,7 @@ import torch
 from ppo import PPO, PPOWarning
 from ppo.diagnostics.reseeding import ReseedingWatch
 from ppo.system.own_randomness import OwnRandomness
+from tests.engines.fusion.compiling import needs_compiler
 from tests.evaluation.scarce_envs import Lamp, Reseeding
 from tests.harness import make_agent, same_weights, trained, weights
 
@@ -29,6 +30,12 @@ def test_it_continues_its_own_stream_and_leaves_the_global_one_alone():
 def test_an_env_that_seeds_torch_changes_nothing(backend):
     reseeded = trained(LAMP.replace("Lamp", "Reseeding"), f"env.backend={backend} env.workers=1")
     assert same_weights(weights(reseeded.policy), weights(trained(LAMP).policy))
+
+
+@needs_compiler
+def test_an_env_that_seeds_torch_does_not_reach_noise_that_is_drawn_ahead():
+    reseeded = trained(LAMP.replace("Lamp", "Reseeding"), "run.engine=fused")
+    assert same_weights(weights(reseeded.policy), weights(trained(LAMP, "run.engine=fused").policy))
 
 
 def test_a_hook_that_seeds_torch_or_trains_another_agent_changes_nothing():
@@ -84,3 +91,18 @@ def test_a_rewinding_is_noticed_at_once_however_late_it_begins(name, seed, draw)
     iterate(rewinds=True)
     with pytest.warns(PPOWarning, match=f"generator of {name}"):
         iterate(rewinds=True)
+
+
+def test_a_hook_that_takes_only_numpys_spare_normal_number_is_warned():
+    watch, drawn = ReseedingWatch(), []
+
+    def iterate():
+        with watch.rollout():
+            np.random.seed(0)
+            np.random.randn(3)
+        drawn.append(np.random.randn())
+
+    iterate()
+    with pytest.warns(PPOWarning, match="generator of NumPy"):
+        iterate()
+    assert drawn[0] == drawn[1]

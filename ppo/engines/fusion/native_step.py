@@ -15,8 +15,9 @@ from ppo.engines.fusion.statements import TorchCall, View
 _OUT_OF_RANGE = (
     "An index is out of range for the tensor that it indexes. Set run.engine=eager to see where."
 )
+_Noise = dict[int, NDArray[Any]]  # by the position of the piece that draws it
 _DRAWS = (torch.Tensor.normal_, torch.Tensor.uniform_)
-_MOST_BYTES_AHEAD = 2**20  # with more, a call is so large that drawing ahead would gain nothing
+_MOST_BYTES_AHEAD = 2**20  # of noise for a whole series; with more, each call draws its own
 
 
 class NativeStep:
@@ -44,7 +45,7 @@ class NativeStep:
             else _bind(piece, memory)
             for piece in pieces
         ]
-        self._draws = _find_draws(pieces, memory)
+        self._noise_buffers = _find_noise_buffers(pieces, memory)
         self._repeat = None  # the native loop, if the whole step is one native function
         if len(pieces) == 1 and isinstance(pieces[0], str):
             repeat = kernels["repeat"]
@@ -62,17 +63,17 @@ class NativeStep:
     def series(self, calls: int) -> Iterator[list[torch.Tensor]]:
         """Draw now what `calls` calls would draw, and return an iterator that makes those calls.
 
-        They then run no code of torch's, which would crowd an env's out of the CPU's caches.
+        Between two env steps, torch's kernels would push the env's code out of the CPU's caches.
         """
-        draws = self._draws
-        if draws is None or calls * sum(x.nbytes for x in draws.values()) > _MOST_BYTES_AHEAD:
+        buffers = self._noise_buffers
+        if buffers is None or calls * sum(x.nbytes for x in buffers.values()) > _MOST_BYTES_AHEAD:
             return iter(())
-        drawn: list[dict[int, NDArray[Any]]] = [{} for _ in range(calls)]
-        for numbers in drawn:
-            for position, target in draws.items():
+        noise_per_call: list[_Noise] = [{} for _ in range(calls)]
+        for noise in noise_per_call:
+            for position, buffer in buffers.items():
                 self._pieces[position]()
-                numbers[position] = target.copy()
-        return map(partial(self._call_with, draws), drawn)
+                noise[position] = buffer.copy()
+        return map(partial(self._call_with, buffers), noise_per_call)
 
     def repeat(self, row: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         """Run once for each of `rows`, copied into the input `row`. Return the outputs, stacked."""
@@ -93,14 +94,12 @@ class NativeStep:
             raise IndexError(_OUT_OF_RANGE)
         return results
 
-    def _call_with(
-        self, draws: dict[int, NDArray[Any]], numbers: dict[int, NDArray[Any]]
-    ) -> list[torch.Tensor]:
-        """Run once, with the given numbers in place of each draw."""
+    def _call_with(self, buffers: _Noise, noise: _Noise) -> list[torch.Tensor]:
+        """Run once, and copy the given noise into its buffer in place of each draw."""
         self._look_up_addresses()
         for position, piece in enumerate(self._pieces):
-            if position in draws:
-                draws[position][...] = numbers[position]
+            if position in buffers:
+                buffers[position][...] = noise[position]
             elif piece():
                 raise IndexError(_OUT_OF_RANGE)
         return self._outputs
@@ -110,20 +109,19 @@ class NativeStep:
         self._addresses[:] = [storage.data_ptr() for storage in self._storages]
 
 
-def _find_draws(
-    pieces: Sequence[str | TorchCall], memory: MemoryPlan
-) -> dict[int, NDArray[Any]] | None:
+def _find_noise_buffers(pieces: Sequence[str | TorchCall], memory: MemoryPlan) -> _Noise | None:
     """Return the memory that each piece fills with plain noise, by the piece's position.
 
-    It is None if torch has anything else to do, since that may draw numbers too.
+    It is None if torch has anything else to do, since that may draw numbers too, or if the
+    noise is in bfloat16, which NumPy lacks.
     """
-    draws = {}
+    buffers = {}
     for position, piece in enumerate(pieces):
         if isinstance(piece, TorchCall):
             if piece.function not in _DRAWS or piece.args[0].dtype == torch.bfloat16:
                 return None
-            draws[position] = memory.tensor(piece.args[0]).numpy()
-    return draws
+            buffers[position] = memory.tensor(piece.args[0]).numpy()
+    return buffers
 
 
 def _bind(call: TorchCall, memory: MemoryPlan) -> Callable[[], None]:
