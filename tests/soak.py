@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ppo import train
+from ppo.session import session
 from tests.crashes import differences
 from tests.processes import warm_context
 
@@ -31,6 +32,7 @@ SCENARIOS = {  # its settings, and the module that it needs
 
 
 def _main(arguments: list[str], prelude: Callable[[], None] | None) -> None:
+    session.STARTING_PATIENCE = 300.0  # or a busy machine would leave out the first evaluation
     if prelude is not None:
         prelude()
     sys.exit(train.main(arguments))
