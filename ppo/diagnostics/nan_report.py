@@ -19,7 +19,11 @@ _SCALE_ADVICE = "turn on ppo.normalize_rewards and ppo.normalize_observations; l
 _BLOWN_UP = ("the update blew the weights up, or the std collapsed", _RATE_ADVICE)
 _CAUSES = {  # quantity -> the likely cause, what to try
     "observation": ("the env returned it; its simulation may have blown up", _ENV_ADVICE),
-    "reward": ("the env returned it; look for a division by 0 or a log of 0", _ENV_ADVICE),
+    "reward": (
+        "the env returned it; look for a division by 0, a log of 0 or a number too large for "
+        "float32",
+        _ENV_ADVICE,
+    ),
     "computed reward": ("compute_rewards() returned it", "check that method's arithmetic"),
     "advantage": ("compute_advantages() returned it, or the rewards overflow", _SCALE_ADVICE),
     "value": ("the value network overflowed", _SCALE_ADVICE),

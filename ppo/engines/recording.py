@@ -99,7 +99,7 @@ def _place_of_call() -> str:
 
 
 def host_read_error() -> CaptureError:
-    advice = "torch.where can replace a branch or a mask"
+    advice = "torch.where can replace a branch or a mask; a few torch functions read values too"
     if any(frame.filename.startswith(_DISTRIBUTIONS) for frame in traceback.extract_stack()):
         advice = "give the distribution validate_args=False"
     return _error_here("depends on a tensor's values", advice)
