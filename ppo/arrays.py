@@ -172,7 +172,7 @@ def convert(value: Any, like: Array, dtype: type) -> Array:
     """A copy of `value`, of the same kind and on the same device as `like`."""
     if isinstance(like := first(like), np.ndarray):
         return np.array(to_numpy(value), dtype)
-    return namespace(like).as_tensor(value, device=like.device).detach().to(dtype, copy=True)
+    return to_device(value, like.device).detach().to(dtype, copy=True)
 
 
 def per_env(like: Array, value: bool | int | float) -> Array:
@@ -182,9 +182,25 @@ def per_env(like: Array, value: bool | int | float) -> Array:
     return like.new_full((len(like),), value, dtype=type(value))
 
 
+def rows_where(array: Array, chosen: Any) -> Array:
+    """The rows that the NumPy bools `chosen` mark. The host does not wait for a GPU."""
+    if isinstance(part := first(array), np.ndarray):
+        return array[chosen]
+    return array.index_select(0, to_device(chosen.nonzero()[0], part.device))
+
+
+def where_rows(chosen: Any, value: Array, otherwise: Array) -> Array:
+    """The rows of `value` where the bools `chosen` are set, and elsewhere those of `otherwise`."""
+
+    def choose(part: Any, other: Any) -> Any:
+        return namespace(part).where(chosen.reshape(-1, *[1] * (part.ndim - 1)), part, other)
+
+    return each(choose, value, otherwise)
+
+
 def to_numpy(value: Any) -> Any:
     """Convert to NumPy, on the host. The result may share memory with `value`."""
-    if type(value) is np.ndarray:
+    if type(value) is np.ndarray or value is None:
         return value
     if type(value) is ArrayDict:
         return each(to_numpy, value)

@@ -62,6 +62,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             with closing(make_evaluator(policy, config, waits=waits)) as evaluator:
                 evaluator.restore(saved["training"])  # so that the run's own test is repeated
                 episodes = arguments.episodes or evaluator.test_episodes
+                if (envs := evaluator.open(episodes)).is_on_gpu:
+                    policy.to(envs.device)
                 result = evaluator.test(episodes, arguments.seed, not arguments.stochastic)
     print(json.dumps(result.to_dict()) if arguments.json else result)
 

@@ -26,7 +26,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument(
         "--trials", type=at_least(1), metavar="N", help="in all; default: the file's"
     )
-    parser.add_argument("--workers", type=at_least(1), metavar="N", help="default: one per CPU")
+    parser.add_argument(
+        "--workers", type=at_least(1), metavar="N", help="default: one per CPU, or per GPU"
+    )
     parser.add_argument("--storage", metavar="URL", help="a database that several machines share")
     parsed = parser.parse_args(argv)
     return run_command(lambda: _sweep(parsed), prints_result=False)

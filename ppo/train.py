@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     either.add_argument("--resume", metavar="RUN", help="go on with a run, or a folder of seeds")
     either.add_argument("--seeds", type=_seeds, help="a run for each seed: 0-4, or 1,5,9")
     parser.add_argument(
-        "--jobs", type=at_least(1), metavar="N", help="seeds at a time (one per CPU)"
+        "--jobs", type=at_least(1), metavar="N", help="seeds at a time (one per CPU, or per GPU)"
     )
     parsed = parser.parse_intermixed_args(argv)
     if parsed.resume is None and parsed.config is None:

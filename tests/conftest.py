@@ -8,6 +8,7 @@ import torch
 
 from ppo.session import session
 from ppo.system import waiting
+from tests.emulated_gpu import emulating
 from tests.processes import warm_context
 
 gc.set_threshold(50_000, 20, 20)  # with torch loaded, a full collection takes as long as a test
@@ -41,3 +42,10 @@ def warm_trainers(monkeypatch):
     if sys.platform == "linux":
         warm = warm_context()
         monkeypatch.setattr(multiprocessing, "get_context", lambda method: warm)
+
+
+@pytest.fixture
+def gpu():
+    """An emulated GPU, also on a machine that has a real one."""
+    with emulating() as machine:
+        yield machine

@@ -43,8 +43,7 @@ def choose_engines(config: Config, hardware: Hardware, work: int, ranks: int) ->
 
     minibatches = ppo.epochs * math.ceil(config.rollout_size / ppo.minibatch_size)
     updating = choose(minibatches, ppo.minibatch_size, STEPS_WORTH_COMPILING)
-    # A CPU copy of the network is new in every iteration.
-    if hardware.acting_device != hardware.device:
+    if hardware.acting_device != hardware.device:  # it acts from a CPU copy of the network
         return EngineChoices(updating, EAGER, EAGER, EAGER)
     acting = choose(ppo.rollout_steps, config.env.num_envs, ACTIONS_WORTH_COMPILING)
     scorings = ppo.epochs if ppo.recompute_advantages else 1

@@ -1,9 +1,8 @@
 """Building the evaluator on the envs that `eval.source` asks for."""
 
-from gymnasium.vector import VectorEnv
-
 from ppo.config.keys import Config
 from ppo.envs.making.builder import EnvSource
+from ppo.envs.simulators.table import is_whole_batch
 from ppo.errors import ConfigError, warn
 from ppo.evaluation.evaluator import Evaluator
 from ppo.rollout.collector import Collector
@@ -43,6 +42,6 @@ def build_evaluator(
     if eval_env is None and config.eval.env.id is None:
         eval_env = env
     # A vector env cannot be cloned, so without another one the evaluations share it.
-    is_shared = eval_env is env and isinstance(env, VectorEnv)
+    is_shared = eval_env is env and is_whole_batch(env)
     before_use = collector.interrupt if is_shared else None
     return Evaluator(policy, config, eval_env, before_use, waits=waits)

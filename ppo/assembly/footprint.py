@@ -4,6 +4,7 @@ import math
 
 import torch
 
+from ppo.assembly.hardware import Hardware
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
 from ppo.policy.memory import CELLS
@@ -14,10 +15,11 @@ from ppo.system.machine import local_ranks, usable_memory
 
 _SCALARS = 80  # bytes per sample: its reward, flags, value, advantage and the like
 _INDEX = 16  # bytes per sample and epoch, for the minibatches' order
+_UPLOADED_ROLLOUTS = 3  # the new one, the last one, and the samples that the engine reads
 
 
 def check_rollout_fits(
-    config: Config, ranks: int, spec: NetworkSpec | None = None, device: torch.device | None = None
+    config: Config, ranks: int, spec: NetworkSpec | None = None, hardware: Hardware | None = None
 ) -> None:
     """Raise ConfigError if the rollout would not fit in the machine's memory, or in the GPU's.
 
@@ -26,8 +28,10 @@ def check_rollout_fits(
     per_sample = _SCALARS + _INDEX * config.ppo.epochs + (sample_bytes(spec) if spec else 0)
     needed = per_sample * config.rollout_size // ranks
     available, place = usable_memory(), "this process"
-    if device is not None and device.type == "cuda":
-        available, place = torch.cuda.get_device_properties(device).total_memory, str(device)
+    if hardware is not None and hardware.device.type == "cuda":
+        available, place = _free_gpu_memory(hardware.device), str(hardware.device)
+        if hardware.acting_device != hardware.device:
+            needed *= _UPLOADED_ROLLOUTS
     elif available is not None:
         available //= local_ranks()  # each of which holds a rollout of its own
     if available is None or needed <= available:
@@ -44,6 +48,12 @@ def check_rollout_fits(
         "(for images: env.resize, env.grayscale)",
         "ppo.rollout_steps",
     )
+
+
+def _free_gpu_memory(device: torch.device) -> int:
+    """Return the bytes that neither a simulator nor another program holds."""
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
 
 
 def sample_bytes(spec: NetworkSpec) -> int:

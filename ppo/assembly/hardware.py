@@ -1,10 +1,9 @@
 """Choosing the device and the number of threads for a workload."""
 
 import ctypes
-import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -30,22 +29,51 @@ class Hardware:
     threads: int
     acting_threads: int
     precision: str
+    gpu_name: str | None = None
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Set torch's thread count and matrix precision for a block."""
-        matmul, cudnn = torch.backends.cuda.matmul, torch.backends.cudnn
-        on_gpu = self.device.type == "cuda"
+        """Set torch's thread count and its CUDA settings for a block."""
         _keep_freed_memory()
-        if on_gpu:
-            before = matmul.allow_tf32, cudnn.allow_tf32
-            matmul.allow_tf32 = cudnn.allow_tf32 = self.precision != "float32"
-        try:
-            with using_threads(self.threads):
-                yield
-        finally:
-            if on_gpu:
-                matmul.allow_tf32, cudnn.allow_tf32 = before
+        with ExitStack() as settings:
+            settings.enter_context(using_threads(self.threads))
+            if self.device.type == "cuda":
+                settings.enter_context(_allowing_tf32(self.precision != "float32"))
+                settings.enter_context(_timing_convolutions())
+            yield
+
+
+@contextmanager
+def _allowing_tf32(allowed: bool) -> Iterator[None]:
+    """Allow or forbid TF32 in matrix products for a block. Convolutions keep torch's setting.
+
+    torch has an older switch and a newer one. Reading the older raises once they disagree, and
+    Inductor does read it. So we read the newer, and write the older, which sets both.
+    """
+    matmul = torch.backends.cuda.matmul
+    before = matmul.fp32_precision
+    if allowed == (before == "tf32"):
+        yield
+        return
+    matmul.allow_tf32 = allowed
+    try:
+        yield
+    finally:
+        matmul.allow_tf32 = not allowed
+        matmul.fp32_precision = before
+
+
+@contextmanager
+def _timing_convolutions() -> Iterator[None]:
+    """Let cuDNN find the fastest kernel for each shape, unless the user wants repeatable ones."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    if not (cudnn.deterministic or torch.are_deterministic_algorithms_enabled()):
+        cudnn.benchmark = True
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
 
 
 @contextmanager
@@ -75,11 +103,12 @@ def choose_hardware(
     work: int,
     env_device: torch.device | None = None,
     parallel_envs: bool = False,
-    ranks: int = 1,
+    is_stock: bool = True,
 ) -> Hardware:
     """Choose the devices and thread counts for a run.
 
     `work` is the network's multiply-adds per sample, and `env_device` a tensor env's device.
+    `is_stock` says that no subclass can have changed what the network does.
     """
     run, minibatch_work = config.run, work * config.ppo.minibatch_size
     env_on_gpu = env_device is not None and env_device.type == "cuda"
@@ -87,17 +116,19 @@ def choose_hardware(
         device, reason = env_device, "the env runs there"
     else:
         device, reason = _choose_device(run.device, minibatch_work)
-    if ranks > 1 and device == torch.device("cuda"):
-        device, _ = _choose_device(f"cuda:{os.environ['LOCAL_RANK']}", minibatch_work)
-    # A small network acts sooner from a CPU copy than after a round trip to the GPU.
+    if device == torch.device("cuda"):
+        device = torch.device("cuda", torch.cuda.current_device())  # which `claim_gpu` has set
+    # A small network acts sooner from a CPU copy than after a round trip to the GPU. But a copy
+    # would lose whatever a user's code writes while it acts.
     small = work * config.env.num_envs < _WORK_PER_THREAD
-    acting_device = torch.device("cpu") if small and not env_on_gpu else device
+    acting_device = torch.device("cpu") if small and is_stock and not env_on_gpu else device
     threads = _threads_for(minibatch_work if device.type == "cpu" else 0)
     # torch's idle threads spin for a while, on the cores that parallel envs are about to need.
     acting_threads = _threads_for(0 if parallel_envs else work * config.env.num_envs)
     if run.threads is not None:
         threads, acting_threads = run.threads, min(acting_threads, run.threads)
-    return Hardware(device, reason, acting_device, threads, acting_threads, run.precision)
+    gpu_name = torch.cuda.get_device_name(device) if device.type == "cuda" else None
+    return Hardware(device, reason, acting_device, threads, acting_threads, run.precision, gpu_name)
 
 
 def _threads_for(work: int) -> int:

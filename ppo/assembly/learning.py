@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from torch import nn
 from torch.optim import Optimizer
 
 from ppo.assembly.parts import Parts
@@ -66,5 +67,14 @@ def build_learner(
         minor.follow(engine)
         minor.give_way_with(engine)
         minor.give_way_with(acting)
-    review = UpdateReview(config.run.precision, parts.progress, ranks)
+    review = UpdateReview(_coarsest_precision(parts), parts.progress, ranks)
     return Learner(engine, gradient_step, learning_rates, modules, review, ranks)
+
+
+def _coarsest_precision(parts: Parts) -> str:
+    """Return `run.precision`, or "tf32" if that is float32 but convolutions run on a GPU."""
+    precision, kinds = parts.config.run.precision, (nn.Conv1d, nn.Conv2d, nn.Conv3d)
+    convolves = any(isinstance(module, kinds) for module in parts.policy.network.modules())
+    if precision == "float32" and convolves and parts.hardware.device.type == "cuda":
+        return "tf32"
+    return precision

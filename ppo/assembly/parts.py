@@ -12,8 +12,15 @@ from ppo.assembly.engine_choices import choose_engines
 from ppo.assembly.evaluating import build_evaluator, check_eval_source
 from ppo.assembly.first_look import take_first_look
 from ppo.assembly.footprint import check_rollout_fits
+from ppo.assembly.gpus import claim_gpu, require_own_gpus
 from ppo.assembly.hardware import Hardware, choose_hardware
-from ppo.assembly.resolution import record_eval_env, resolve_masks, resolve_spaces, share
+from ppo.assembly.resolution import (
+    record_eval_env,
+    resolve_masks,
+    resolve_num_envs,
+    resolve_spaces,
+    share,
+)
 from ppo.config.keys import Config
 from ppo.config.loading import ConfigSource, load_config
 from ppo.config.policy_keys import inherit_policy, require_same_policy
@@ -92,7 +99,9 @@ def assemble(
         config, parent = _with_parent(config)
         check_rollout_fits(config, ranks.size)
 
+        claim_gpu(config.run.device, ranks.size)
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
+        config = resolve_num_envs(config, env, ranks.size)
         count = share(config.env.num_envs, "env.num_envs", ranks.size)
         is_shown = config.run.verbose and ranks.leads
         waits = Waits.on_stream(1, config.env.quiet) if is_shown else Waits()
@@ -110,14 +119,16 @@ def assemble(
         policy = _build_policy(agent.network_class, spec, parent)
         take_first_look(policy, observations)
         work = policy.network.multiply_adds()
-        hardware = choose_hardware(config, work, envs.device, envs.parallel, ranks.size)
-        check_rollout_fits(config, ranks.size, spec, hardware.device)
+        is_stock = agent.subclass is None and agent.network_class is ActorCritic
+        hardware = choose_hardware(config, work, envs.device, envs.parallel, is_stock)
+        require_own_gpus(hardware.device, ranks)
+        check_rollout_fits(config, ranks.size, spec, hardware)
         engines = choose_engines(config, hardware, work, ranks.size)
         policy.network.to(hardware.device)
         policy.network.in_bfloat16 = config.run.precision == "bfloat16"
 
         seed = derive_seed(config.run.seed, Stream.TRAINING) + ranks.rank
-        randomness = OwnRandomness(seed, hardware.acting_device)
+        randomness = OwnRandomness(seed, hardware.device)
         collector = Collector(
             envs,
             policy,

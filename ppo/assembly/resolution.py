@@ -4,24 +4,38 @@ from pathlib import Path
 
 from gymnasium import spaces
 
-from ppo.config.defaults import EnvFacts, resolve_defaults
+from ppo.config.defaults import EnvFacts, fill, resolve_defaults
 from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.reading.text_files import read_text
 from ppo.config.references import is_importable, reference_to
 from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
+from ppo.envs.making.registry import find_env
 from ppo.envs.mask_reader import PLACES
+from ppo.envs.simulators.task import Task
 from ppo.envs.survey import survey_text
 from ppo.errors import ConfigError, warn
 from ppo.spaces.images import ImageAxes, ImageTransform
-from ppo.spaces.kinds import AnyText, is_byte_image, is_normalizable, is_text
+from ppo.spaces.kinds import AnyText, Space, is_byte_image, is_normalizable, is_text
 from ppo.spaces.layout import Layout, is_below
+from ppo.spaces.mask_format import MASK_KEY
+from ppo.spaces.privileged import privileged_keys
 from ppo.spaces.vocabulary import Vocabulary, split_words
 from ppo.system.ranks import Ranks
 from ppo.system.seeding import Stream, derive_seed
 
 _MINIGRID_SYMBOLS = 11  # its kinds of object; there are fewer colours and states
 _MINIGRID_LARGEST_SIDE = 35
+
+
+def resolve_num_envs(config: Config, source: EnvSource | None, ranks: int) -> Config:
+    """Give a simulator's task as many envs as suit its device, unless `env.num_envs` is written."""
+    if source is not None or "num_envs" in config.env.model_fields_set:
+        return config
+    task = find_env(config)
+    if not isinstance(task, Task):
+        return config
+    return config.replace("env", num_envs=task.usual_count * ranks)
 
 
 def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, ranks: Ranks) -> Config:
@@ -32,6 +46,9 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
             config = located.replace("env", id=reference)
         else:
             config = config.replace("env", id=f"<{envs.env_name}>")
+    config = _hide_privileged_parts(config, envs.observation_space)
+    if envs.is_simulator:
+        config = _fit_to_simulator(config, envs, ranks.size)
     transform = ImageTransform(envs.observation_space, config.env, config.network)
     parts = Layout(transform.space).parts
     seen = {role: _images_seen_by(role, transform.images, config) for role in ("policy", "value")}
@@ -87,6 +104,35 @@ def share(total: int, key: str, ranks: int, unit: int = 1) -> int:
         sequences = f", in sequences of {unit}" if unit > 1 else ""
         raise ConfigError(f"{total} cannot be split among {ranks} ranks{sequences}", key)
     return total // ranks
+
+
+def _hide_privileged_parts(config: Config, space: Space) -> Config:
+    """Keep the critic's part of an observation from the policy, unless `policy_keys` is written."""
+    privileged = privileged_keys(space)
+    if not privileged or "policy_keys" in config.network.model_fields_set or config.origin.resuming:
+        return config
+    assert isinstance(space, spaces.Dict)
+    is_mask = config.env.action_mask in ("auto", "observation")  # which no network reads by default
+    hidden = [*privileged, MASK_KEY] if is_mask else privileged
+    if config.network.shared:
+        warn(
+            f"With network.shared, nothing reads the privileged part {privileged[0]!r} of the "
+            "observation. Set network.shared=false to give it to the critic, or list the parts to "
+            "read in network.policy_keys."
+        )
+    return config.replace("network", policy_keys=[str(k) for k in space.spaces if k not in hidden])
+
+
+def _fit_to_simulator(config: Config, envs: Backend, ranks: int) -> Config:
+    """Evaluate on the one simulator that a process can have, with an episode in each env."""
+    if "num_envs" in config.env.model_fields_set and config.env.num_envs != envs.num_envs * ranks:
+        warn(
+            f"env.num_envs is {config.env.num_envs}, but the simulator was built with "
+            f"{envs.num_envs} envs, and those are used. Tell its function through env.kwargs."
+        )
+    if config.eval.env.id is not None:
+        return config
+    return fill(config, "eval", source="training", episodes=envs.num_envs)
 
 
 def _images_seen_by(role: str, images: dict[str, ImageAxes], config: Config) -> list[ImageAxes]:

@@ -73,14 +73,14 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         raise ConfigError("symbols cannot be grayed or resized", "network.image_symbols")
     if facts.large_images and "policy" not in network.model_fields_set:
         config = _with_nature_cnn(config, facts)
-    config = _fill(config, "eval", every=max(evaluation.every, ppo.total_steps // _EVALUATIONS))
+    config = fill(config, "eval", every=max(evaluation.every, ppo.total_steps // _EVALUATIONS))
     if evaluation.max_episode_steps is None and facts.time_limit is not None:
         # Without a time limit it stays open, and follows the episodes that training sees.
         config = config.replace("eval", max_episode_steps=max(facts.time_limit, STEP_CAP))
     return config
 
 
-def _fill(config: Config, section: str, **defaults: Any) -> Config:
+def fill(config: Config, section: str, **defaults: Any) -> Config:
     """Set those of `defaults` whose keys the user has not written."""
     written = getattr(config, section).model_fields_set
     return config.replace(section, **{key: defaults[key] for key in defaults.keys() - written})
@@ -90,7 +90,7 @@ def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
     """Give the Nature CNN to each of the policy and the critic that reads a large image."""
     network = config.network
     shared = network.value is None and network.policy_keys == network.value_keys
-    config = _fill(config, "network", shared=shared, activation="relu")
+    config = fill(config, "network", shared=shared, activation="relu")
     if "policy" in facts.roles_without_camera:
         return config.replace("network", value=network.value or NATURE_CNN)
     if "value" in facts.roles_without_camera and network.value is None:
@@ -105,19 +105,19 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
         config = config.replace("ppo", recompute_advantages=plain)
     if facts.large_images:  # Schulman et al. 2017, as later tuned for Atari
         rate = ScheduleConfig(initial_value=2.5e-4)
-        return _fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
+        return fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
     if not plain:
         return config
     samples, initial = (1024, 1e-3) if config.ppo.total_steps <= _SHORT_RUN else (2048, 5e-4)
     if not facts.continuous:
         initial *= 2
         bonus = ScheduleConfig(initial_value=0.02)
-        config = _fill(config, "ppo", gae_lambda=0.8 if facts.tabular else 0.9, entropy_coef=bonus)
+        config = fill(config, "ppo", gae_lambda=0.8 if facts.tabular else 0.9, entropy_coef=bonus)
     steps = max(samples // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
     rate = ScheduleConfig(initial_value=initial)
-    config = _fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
+    config = fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
     size = max(config.rollout_size // _MINIBATCHES, _LEAST_MINIBATCH)
-    return _fill(config, "ppo", minibatch_size=2 ** (size.bit_length() - 1))  # rounded down
+    return fill(config, "ppo", minibatch_size=2 ** (size.bit_length() - 1))  # rounded down
 
 
 def _sequence_length(config: Config) -> int:

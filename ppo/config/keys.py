@@ -104,14 +104,14 @@ class EnvConfig(Section):
     """The env, and how its copies are built and stepped."""
 
     id: Annotated[str | None, NamesModule, DefaultIs("required")] = None
-    """A Gymnasium id; `module:Id` to import the module that registers it; or `module:Class` or
-    `module:function`."""
+    """A Gymnasium id; `module:Id` to import the module that registers it; `module:Class` or
+    `module:function`; or a [simulator's task](simulators.md)."""
     kwargs: Arguments = {}
     """Arguments for the env, including `gymnasium.make`'s own such as `max_episode_steps`."""
     wrappers: list[WrapperConfig] = []
     """Innermost first. Each is a name or `{id: name, kwargs: {...}}`; a name is one of
     `gymnasium.wrappers`, or `module:Class`."""
-    num_envs: Count = 8
+    num_envs: Annotated[Count, DefaultIs("8; [simulators](simulators.md#defaults) more")] = 8
     """Envs played side by side."""
     index_kwarg: str | None = None
     """The argument in which every live copy of the env gets [a number of its
@@ -191,7 +191,9 @@ class NetworkConfig(Section):
     """`gru` or `lstm`; see [memory](memory.md)."""
     memory_size: Annotated[Count, Needs.MEMORY] = 64
     """The memory's width."""
-    policy_keys: Names | None = None
+    policy_keys: Annotated[
+        Names | None, DefaultIs("all but a [privileged](spaces.md#privileged-parts) part")
+    ] = None
     """The [parts](spaces.md#observations) of a Dict or Tuple observation that the policy reads;
     null: all."""
     value_keys: Names | None = None
@@ -320,12 +322,14 @@ class EvalEnvConfig(Section):
 class EvalConfig(Section):
     """Evaluations during training, and the final test."""
 
-    source: Annotated[Literal["own", "training", "none"], AnyCase] = "own"
+    source: Annotated[
+        Literal["own", "training", "none"], AnyCase, DefaultIs("own; simulators training")
+    ] = "own"
     """Where evaluation [gets its envs](envs.md#an-env-that-exists-once): `own` builds separate
     ones, `training` borrows the training envs, and `none` evaluates nothing."""
     every: Annotated[CountOrZero, DefaultIs("a tenth of the run, at least 10,000")] = 10_000
     """Steps between [evaluations](runs.md#evaluation); 0 leaves only the final test."""
-    episodes: Count = 10
+    episodes: Annotated[Count, DefaultIs("10; simulators one for each env")] = 10
     """Episodes per evaluation."""
     test_episodes: Count | None = None
     """Episodes of the final test; null: as `eval.episodes`."""
@@ -359,8 +363,8 @@ class RunConfig(Section):
     ] = "auto"
     """`auto`, `eager`, `fused`, `compiled` or `graph`; see [engines](performance.md#engines)."""
     precision: Annotated[Literal["float32", "tf32", "bfloat16"], AnyCase] = "float32"
-    """`tf32` allows TF32 matrix products on a GPU. `bfloat16` also runs the network's bodies in
-    that type; heads, losses and weights stay float32."""
+    """`tf32` allows TF32 matrix products on a GPU, as convolutions are by default. `bfloat16` also
+    runs the network's bodies in that type; heads, losses and weights stay float32."""
     threads: Annotated[Count | None, Incidental, MachineSpecific] = None
     """torch's CPU threads; null: as many as the minibatch keeps busy, within the process's affinity
     and CPU quota."""

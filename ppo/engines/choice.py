@@ -27,7 +27,7 @@ class EngineChoice:
     alternatives: tuple[str, ...] = ()  # the engines to try, in order, if this one cannot be built
 
 
-EAGER = EngineChoice(FALLBACK, "there is nothing lasting to capture")
+EAGER = EngineChoice(FALLBACK, "it is too small a part of the run")
 
 
 def choose_engine(

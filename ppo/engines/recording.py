@@ -80,7 +80,9 @@ def _depends_on_values(operation: Any) -> bool:
 
 def _error_here(problem: str, advice: str) -> CaptureError:
     frames = reversed(traceback.extract_stack())
-    frame = next(frame for frame in frames if not frame.filename.startswith(_NOT_THE_STEP))
+    frame = next((frame for frame in frames if not frame.filename.startswith(_NOT_THE_STEP)), None)
+    if frame is None:  # on a GPU, autograd runs in a thread of its own
+        return CaptureError(f"its backward pass {problem}; {advice}")
     place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
     return CaptureError(f"{frame.name}() {problem} at {place}; {advice}")
 

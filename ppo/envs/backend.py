@@ -1,12 +1,13 @@
 """The interface between the trainer and a set of envs: `Backend`, and the `Step` it returns."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from ppo.arrays import Array, any_true, copy, to_numpy
+from ppo.arrays import Array, ArrayDict, any_true, copy
 from ppo.config.keys import Config
 from ppo.envs.infos import SUCCESS_KEYS, InfoReader
 from ppo.envs.mask_reader import MaskReader
@@ -14,6 +15,7 @@ from ppo.envs.observations import ObservationPacker
 from ppo.errors import EnvError
 from ppo.spaces.kinds import Space, with_any_text
 from ppo.spaces.layout import Layout
+from ppo.system.readback import when_read
 
 
 @dataclass(slots=True)
@@ -42,6 +44,11 @@ class Step:
     # Bools: the env failed and was replaced. It shows as truncated, but made no transition.
     # None if no env failed.
     crashed: Array | None = None
+    # What a simulator logs, by name: a number, or one for each env, with NaN for those left out.
+    terms: dict[str, Array] = field(default_factory=dict)
+    # Bools: the episode ran out of time early, because of `Backend.stagger`. It has no score.
+    # None if none can have.
+    shortened: Array | None = None
     # Bools: terminated or truncated.
     ended: Array = field(init=False)
 
@@ -53,20 +60,22 @@ class Step:
         """Each env's success flag, as a float; None if no env reported one."""
         return next((self.info[key] for key in SUCCESS_KEYS if key in self.info), None)
 
-    def on_host(self) -> "Step":
-        """The same step as NumPy arrays."""
+    def when_read(self, function: Callable[..., object], *others: Array) -> None:
+        """Call `function` with this step and `others` as NumPy arrays; see system/readback.py.
+
+        The observations of a tensor env are left out.
+        """
         if isinstance(self.rewards, np.ndarray):
-            return self
-        names = (
-            "next_observations",
-            "rewards",
-            "terminated",
-            "truncated",
-            "observations",
-            "started",
-        )
-        info = {key: to_numpy(values) for key, values in self.info.items()}
-        return Step(**{name: to_numpy(getattr(self, name)) for name in names}, info=info)
+            function(self, *others)
+            return
+
+        def rebuild(fields: Array, info: Array, terms: Array, *rest: Array) -> None:
+            read = fields.parts | {"info": info.parts, "terms": terms.parts}
+            function(Step(next_observations=None, observations=None, **read), *rest)
+
+        names = ("rewards", "terminated", "truncated", "started", "shortened")
+        fields = {name: getattr(self, name) for name in names}
+        when_read(rebuild, *map(ArrayDict, (fields, self.info, self.terms)), *others)
 
 
 class NotRestorable(Exception):
@@ -99,6 +108,8 @@ class Backend(ABC):
     action_layout: Layout
     # The number of steps after which the env truncates an episode, if that is known.
     time_limit: int | None = None
+    # Whether it is a batched simulator, of which a process has only one.
+    is_simulator = False
     # Whether an env spends the step after its episode's end on the reset; see Step.
     idles = False
     # Whether a step keeps several CPUs busy, so that acting should keep to one thread.
@@ -132,6 +143,11 @@ class Backend(ABC):
         self.restarts, self._max_restarts = 0, config.env.max_restarts
         self._failures: list[EnvError] = []
 
+    @property
+    def is_on_gpu(self) -> bool:
+        """Whether reading what it returns makes the host wait."""
+        return self.device is not None and self.device.type == "cuda"
+
     @abstractmethod
     def reset(self, seed: int) -> Array:
         """Start a new episode in every env, and return the first observations.
@@ -150,6 +166,9 @@ class Backend(ABC):
     @abstractmethod
     def close(self) -> None:
         """Release the envs. It may be called more than once."""
+
+    def stagger(self, seed: int) -> None:  # noqa: B027
+        """After a reset, spread the envs' next time-outs evenly over an episode, if it can."""
 
     def state_dict(self) -> dict[str, Any]:
         """The data from which `load_state_dict` brings new envs to this point of their episodes."""

@@ -132,10 +132,12 @@ def check_vector_env(envs: VectorBackend, config: Config) -> None:
         "env.max_restarts": Feature.RESTARTS in in_use,
         "env.backend": config.env.backend not in ("auto", "native"),
     }
+    kind, remedy = type(envs.envs).__name__, "Pass a function that builds one env instead"
+    if envs.is_simulator:
+        kind, remedy = "simulator", "Leave it out, or do the same in a function that builds it"
     for key, needed in needs_single_envs.items():
         if needed:
             raise ConfigError(
-                f"cannot be applied to a {type(envs.envs).__name__}, whose envs all step "
-                "together. Pass a function that builds one env instead",
+                f"cannot be applied to a {kind}, whose envs all step together. {remedy}",
                 key,
             )

@@ -29,9 +29,11 @@ class BackendWrapper(Backend):
     observation_layout: Any = _InnerField()
     action_layout: Any = _InnerField()
     time_limit: Any = _InnerField()
+    is_simulator: Any = _InnerField()
     idles: Any = _InnerField()
     parallel: Any = _InnerField()
     device: Any = _InnerField()
+    is_on_gpu: Any = _InnerField()
     envs: Any = _InnerField()
     mask_reader: Any = _InnerField()
     masks: Any = _InnerField()
@@ -49,6 +51,9 @@ class BackendWrapper(Backend):
 
     def restart(self, envs: Array) -> Array:
         return self.inner.restart(envs)
+
+    def stagger(self, seed: int) -> None:
+        self.inner.stagger(seed)
 
     def close(self) -> None:
         self.inner.close()

@@ -9,10 +9,12 @@ from ppo.config.keys import Config, EnvConfig
 from ppo.envs.backend import Backend
 from ppo.envs.backend_table import BACKENDS, check_vector_env
 from ppo.envs.backends.native import matches_plain_env
+from ppo.envs.backends.simulator import open_vector
 from ppo.envs.backends.vector import VectorBackend
 from ppo.envs.making.builder import EnvBuilder, EnvSource
 from ppo.envs.making.inspection import inspect_vector_env
 from ppo.envs.quiet import QuietBackend, silence
+from ppo.envs.simulators.table import adapted, is_whole_batch
 from ppo.envs.workers.timing import judge_workers, workers_obstacle
 from ppo.errors import ConfigError, PPOError, warn
 
@@ -32,10 +34,10 @@ def open_envs(
     number of env 0 among those of all ranks.
     """
     with silence() if config.env.quiet else nullcontext(), ExitStack() as on_failure:
-        if isinstance(source, VectorEnv):
-            envs = _borrow(source, config)
+        if is_whole_batch(source):
+            envs = _borrow(adapted(source, count), config)
         else:
-            builder = EnvBuilder(config, source, evaluating, first_env)
+            builder = EnvBuilder(config, source, evaluating, first_env, count)
             if builder.tasks is not None:
                 count = builder.tasks.env_count(count, config.env.num_envs)
             envs = _choose_and_open(builder, count, evaluating, from_python=source is not None)
@@ -55,7 +57,7 @@ def _borrow(source: VectorEnv[Any, Any, Any], config: Config) -> Backend:
     if config.env.tasks.embeddings:
         raise ConfigError("has no effect on a vector env that is already built", "env.tasks")
     inspect_vector_env(source, config)
-    return VectorBackend(source, config, owned=False)
+    return open_vector(source, config, owned=False)
 
 
 def _choose_and_open(
@@ -63,6 +65,8 @@ def _choose_and_open(
 ) -> Backend:
     config = builder.config
     name = config.env.backend
+    if builder.builds_a_simulator:  # `check_vector_env` then refuses the keys that cannot apply
+        return _open_by_name("sync", builder, count)
     if name != "auto":
         if evaluating and not BACKENDS[name].steps_plain_envs:
             name = "sync"  # a score is that of the plain env, whichever implementation trained
@@ -97,7 +101,7 @@ def _open_fastest(builder: EnvBuilder, count: int, from_python: bool) -> Backend
     reason = workers_obstacle(config, count, from_python)
     if reason is None:
         if isinstance(trial := builder(), VectorEnv):
-            return VectorBackend(trial, config, owned=True)
+            return open_vector(trial, config, owned=True)
         with closing(trial):
             worthwhile, reason = judge_workers(trial, config, count)
         if worthwhile:

@@ -3,16 +3,11 @@
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ppo.arrays import any_true, to_numpy
 from ppo.config.defaults import STEP_CAP
 from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.references import is_importable
-from ppo.diagnostics.stuck import StuckDetector
 from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
@@ -22,11 +17,10 @@ from ppo.errors import ConfigError, blaming, warn
 from ppo.evaluation.episode_cap import EpisodeCap
 from ppo.evaluation.recorded_player import RecordedPlayer
 from ppo.evaluation.result import Evaluation
+from ppo.evaluation.rounds import Play, Round
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Scorekeeper
-from ppo.rollout.step_check import check_masks, check_step, report_restarts
 from ppo.spaces.comparison import space_difference
-from ppo.spaces.mask_format import RandomActions
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.seeding import Stream, derive_seed, isolated_randomness
 from ppo.system.waiting import Waits
@@ -34,27 +28,6 @@ from ppo.system.waiting import Waits
 
 class OutOfTime(Exception):
     """Ends an evaluation that has passed its deadline."""
-
-
-@dataclass
-class _Play:
-    """One evaluation under way."""
-
-    episodes: int
-    deterministic: bool
-    cap: int  # the steps after which an episode is cut off
-    before_step: Callable[[], None] | None
-    randomness: OwnRandomness
-    scores: Scorekeeper
-    result: Evaluation
-    finished: int = 0  # episodes
-    step: int = 0  # of the episodes under way
-
-    def describe(self) -> str:
-        return (
-            f"evaluating: {self.finished} of {self.episodes} episodes done (eval.episodes), at "
-            f"step {self.step:,} of at most {self.cap:,} (eval.max_episode_steps)"
-        )
 
 
 def evaluation_config(config: Config, source: EnvSource | None = None) -> Config:
@@ -217,15 +190,15 @@ class Evaluator:
         if self._before_use is not None:
             self._before_use()
         randomness = OwnRandomness(derive_seed(seed, Stream.TRAINING), self.policy.network.device)
-        scores, result = Scorekeeper(np.zeros(envs.num_envs)), Evaluation()
+        scores, result = Scorekeeper(envs.num_envs), Evaluation()
         cap = cap or self.cap()
-        play = _Play(episodes, deterministic, cap, before_step, randomness, scores, result)
+        play = Play(episodes, deterministic, cap, before_step, randomness, scores, result)
         with isolated_randomness(seed), self._waits.on(play.describe):
             for first in range(0, episodes, envs.num_envs):
                 player: Policy | RecordedPlayer = self.policy.fork()
                 if recorded is not None and recorded.begin(envs.num_envs):
                     player = recorded
-                self._play_round(envs, player, episodes - first, seed + first, play)
+                Round(envs, player, self.config, play, episodes - first).run(seed + first)
         vars(result).update(vars(scores.take_episodes()))
         return result
 
@@ -241,44 +214,3 @@ class Evaluator:
                     f"Each episode has one of the {targets} targets, so with {episodes} episodes "
                     f"some are not scored. Ask for a multiple of {targets}."
                 )
-
-    def _play_round(
-        self, envs: Backend, player: Policy | RecordedPlayer, wanted: int, seed: int, play: _Play
-    ) -> None:
-        """Play one episode in each of the first `wanted` envs."""
-        settings, scores, result = self.config.eval, play.scores, play.result
-        random_actions = RandomActions(envs.action_space, seed)
-        playing = np.arange(envs.num_envs) < wanted
-        observations = to_numpy(envs.reset(seed))
-        detector = StuckDetector(observations, self.config.env.stuck.patience)
-        for count in range(1, play.cap + 1):
-            play.step = count
-            if play.before_step is not None:
-                play.before_step()
-            steps, masks = np.full(envs.num_envs, count), None
-            if envs.masks is not None:
-                check_masks(envs, playing, steps, "evaluation")
-                masks = to_numpy(envs.masks)
-            with play.randomness:
-                actions = player.act_on_batch(observations, masks, play.deterministic)
-            stuck = (detector.stuck & playing).nonzero()[0]
-            result.stuck_steps += len(stuck)
-            if settings.random_when_stuck and len(stuck):
-                result.random_actions += len(stuck)
-                actions[stuck] = random_actions(envs.num_envs, masks)[stuck]
-            step = envs.step(actions).on_host()
-            check_step(step, steps, "evaluation")
-            report_restarts(envs, self.config)
-            if step.crashed is not None:  # the new env's episode is scored instead
-                player.reset(step.crashed)
-            finished = scores.record(step, playing)
-            if any_true(finished):
-                playing = playing & ~finished
-                play.finished += int(finished.sum())
-                if not playing.any():
-                    return
-            observations = step.observations
-            detector.update(observations, step.started)
-        result.capped_episodes += int(playing.sum())
-        play.finished += int(playing.sum())
-        scores.finish(playing, step)

@@ -10,11 +10,13 @@ from typing import Any
 
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv
 
 from ppo.config.keys import Config
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
+from ppo.envs.simulators.adapter import Simulator
+from ppo.envs.simulators.table import is_whole_batch
+from ppo.envs.simulators.task import Task
 from ppo.errors import ConfigError
 from ppo.evaluation.evaluator import Evaluator, evaluation_config, first_evaluation_env
 from ppo.policy.policy import Policy
@@ -22,6 +24,7 @@ from ppo.records.gif import Clip
 from ppo.system.waiting import Waits
 
 _DEFAULT_FRAMES_PER_SECOND = 30
+_NO_FILM_OF_SIMULATOR = "a simulator cannot be drawn here. Play `load_policy` in its own viewer"
 
 
 def record_clip(
@@ -81,11 +84,14 @@ def _draw_off_screen() -> None:
 
 def _rendering(config: Config, source: Any, mode: str) -> Config:
     """Return the config of a single evaluation env in this process, with the render mode `mode`."""
-    if isinstance(source, VectorEnv):
-        raise ConfigError("a vector env cannot be drawn. Pass a function that builds one env")
     config = evaluation_config(config, source)
+    maker = source or find_env(config)
+    if isinstance(maker, Task):
+        raise ConfigError(_NO_FILM_OF_SIMULATOR)
+    if is_whole_batch(source):
+        raise ConfigError("a vector env cannot be drawn. Pass a function that builds one env")
     kwargs = config.env.kwargs
-    if _takes_render_mode(source or find_env(config)):  # otherwise it may choose a mode itself
+    if _takes_render_mode(maker):  # otherwise it may choose a mode itself
         kwargs = kwargs | {"render_mode": mode}
     return config.replace("env", kwargs=kwargs, backend="sync", max_restarts=0, num_envs=1)
 
@@ -106,6 +112,8 @@ def _first_env(evaluator: Evaluator) -> Any:
     envs = getattr(evaluator.open(episodes=1), "envs", None)
     if not isinstance(envs, list):
         evaluator.close()
+        if isinstance(envs, Simulator):
+            raise ConfigError(_NO_FILM_OF_SIMULATOR)
         if evaluator.borrowed is not None:
             raise ConfigError("needs env.backend: sync to film the training env", "eval.video")
         raise ConfigError("a vector env cannot be drawn. Name a single env with env.id")

@@ -10,11 +10,10 @@ from optuna.trial import FrozenTrial, TrialState
 from ppo.config.loading import written_text
 from ppo.errors import ConfigError, PPOError, printable
 from ppo.experiments.same_sweep import require_same_sweep
-from ppo.experiments.side_by_side import Processes
+from ppo.experiments.side_by_side import Processes, default_size
 from ppo.experiments.sweep_file import Sweep
 from ppo.experiments.trials import counted_trials, open_study, owner, run_worker, values_of
 from ppo.records.atomic import write_atomically, writing
-from ppo.system.machine import usable_cpus
 
 
 def search(sweep: Sweep) -> None:
@@ -55,7 +54,7 @@ def _repeat_cut_off_trials(study: optuna.Study, sweep: Sweep) -> None:
 def _run_workers(study: optuna.Study, sweep: Sweep) -> None:
     """Run workers until the budget is spent. One that dies fails its trial and is replaced."""
     left = max(sweep.settings.trials - len(counted_trials(study)), 0)
-    size = min(sweep.settings.workers or usable_cpus(), left)
+    size = min(sweep.settings.workers or default_size(sweep.base.run.device), left)
     print(printable(f"{left} trials to go in {sweep.folder}, {size} at a time."), flush=True)
     with Processes(size) as processes:
         for _ in range(size):

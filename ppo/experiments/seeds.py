@@ -1,21 +1,20 @@
 """One config trained on several seeds. Each is an ordinary run, in a folder named seed-N."""
 
 import os
-import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from ppo.command import run_command
 from ppo.config.keys import Config
-from ppo.config.loading import written_text
+from ppo.config.loading import load_config, written_text
 from ppo.errors import ConfigError, PPOError, printable
 from ppo.experiments.groups import find_groups
-from ppo.experiments.side_by_side import Processes
+from ppo.experiments.side_by_side import Processes, default_size
 from ppo.experiments.tables import as_markdown
 from ppo.records.atomic import write_atomically, writing
 from ppo.records.run_folder import make_folder, read_facts
-from ppo.system.machine import usable_cpus
+from ppo.system.shell import shell_word
 from ppo.system.streams import say
 
 _LOG = "train.log"
@@ -47,7 +46,7 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
     """Train the unfinished seeds, or with overrides all, `jobs` at a time; then print a table."""
     runs = seed_runs(folder)
     waiting = [run for run in runs if overrides or read_facts(run).get("status") != "finished"]
-    size = min(jobs or usable_cpus(), len(waiting))
+    size = min(jobs or default_size(_device_of(runs[0], overrides)), len(waiting))
     print(printable(f"Training {len(waiting)} seeds in {folder}, {size} at a time."), flush=True)
     failed = []
     try:
@@ -73,8 +72,13 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
         if failed:
             raise PPOError(f"{len(failed)} of {len(runs)} seeds failed: {', '.join(failed)}.")
     except (KeyboardInterrupt, PPOError) as error:
-        error.add_note(f"  resume with:  python -m ppo.train --resume {shlex.quote(str(folder))}")
+        error.add_note(f"  resume with:  python -m ppo.train --resume {shell_word(folder)}")
         raise
+
+
+def _device_of(run: Path, overrides: Sequence[str]) -> str:
+    """Return a seed's `run.device`."""
+    return load_config(run / "config.yaml", overrides).run.device
 
 
 def _train_one(run: Path, overrides: Sequence[str]) -> int:

@@ -14,6 +14,7 @@ from ppo.exporting.standalone import StandalonePolicy
 
 Runner = Callable[[dict[str, torch.Tensor]], Sequence[Any]]  # from named inputs to the outputs
 
+ONNX_OPSET = 20  # fixed, so that a newer torch does not ask more of the runtime
 _EXAMPLE_BATCH = 7  # from a batch of 1, torch would conclude that it is always 1
 
 
@@ -31,8 +32,10 @@ def to_onnx(module: StandalonePolicy) -> tuple[bytes, Runner]:
     import onnxruntime
 
     with _exporting("ONNX"):
-        names = {"input_names": module.input_names, "output_names": module.output_names}
-        program = torch.onnx.export(_trace(module), dynamo=True, verbose=False, **names)  # type: ignore[arg-type]
+        names: Any = {"input_names": module.input_names, "output_names": module.output_names}
+        program = torch.onnx.export(
+            _trace(module), dynamo=True, verbose=False, opset_version=ONNX_OPSET, **names
+        )
         assert program is not None
         model = program.model_proto
         for node in model.graph.node:

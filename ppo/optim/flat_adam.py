@@ -15,6 +15,7 @@ from ppo.system.torch_compat import mark_as_stepped
 
 _OPTIONS = ("betas", "eps", "weight_decay", "decoupled_weight_decay")
 _STATE = ("exp_avg", "exp_avg_sq", "step")
+_GPU_ALIGNMENT = 4  # in floats: the fastest kernels want each weight to begin at 16 bytes
 
 
 def gradient_step_for(
@@ -67,12 +68,12 @@ class FlatAdam(GradientStep):
     def step(self, loss: torch.Tensor, veto: torch.Tensor) -> torch.Tensor:
         parts = torch.autograd.grad(loss, self._learning, materialize_grads=True)
         with torch.no_grad():
-            gradient = torch.cat(
-                [
-                    (part if order is None else part.permute(order)).flatten()
-                    for part, order in zip(parts, self._learning_orders, strict=True)
-                ]
-            )
+            slots = []
+            for part, (order, padding) in zip(parts, self._learning_slots, strict=True):
+                slots.append((part if order is None else part.permute(order)).flatten())
+                if padding:
+                    slots.append(self._zeros[:padding])
+            gradient = torch.cat(slots)
             if self.ranks.size > 1:
                 both = self.ranks.mean(torch.cat([gradient, loss.view(1)]))
                 gradient, loss = both[:-1], both[-1]
@@ -139,7 +140,14 @@ class FlatAdam(GradientStep):
                 "another device. Give it to the optimizer from the start, in build_optimizer."
             )
         self.parameters = parameters
-        first, size = parameters[0], sum(parameter.numel() for parameter in parameters)
+        first = parameters[0]
+        alignment = _GPU_ALIGNMENT if first.is_cuda else 1
+        # Each parameter's slot ends with so many zeros, which stay zeros.
+        self._paddings = [-parameter.numel() % alignment for parameter in parameters]
+        self._zeros = first.new_zeros(alignment)
+        sizes = (p.numel() + padding for p, padding in zip(parameters, self._paddings, strict=True))
+        self._offsets = [0, *itertools.accumulate(sizes)]
+        size = self._offsets[-1]
         self._flat = [first.new_zeros(size) for _ in range(3)]  # the weights and both moments
         self._counts = first.new_zeros(len(parameters))  # the steps that each has taken
         self._rates = [first.new_zeros(()) for _ in self.optimizer.param_groups]
@@ -167,9 +175,9 @@ class FlatAdam(GradientStep):
         self._arrangements += 1
         self._learns = self._counts.new_tensor(learns)
         self._learning = list(itertools.compress(self.parameters, learns))
-        self._learning_orders = list(itertools.compress(self._orders, learns))
-        offsets = [0, *itertools.accumulate(parameter.numel() for parameter in self.parameters)]
-        self._segments = []
+        slots = zip(self._orders, self._paddings, strict=True)
+        self._learning_slots = list(itertools.compress(slots, learns))
+        self._segments, offsets = [], self._offsets
         for group, first, end in spans:
             weights, mean, square = (flat[offsets[first] : offsets[end]] for flat in self._flat)
             self._segments.append(_Segment(group, weights, mean, square, self._counts[first]))
@@ -177,8 +185,10 @@ class FlatAdam(GradientStep):
 
     def _split(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:
         """Yield each parameter's part of a flat vector, with its shape and memory layout."""
-        parts = flat.split([parameter.numel() for parameter in self.parameters])
-        for part, parameter, order in zip(parts, self.parameters, self._orders, strict=True):
+        for start, parameter, order in zip(
+            self._offsets[:-1], self.parameters, self._orders, strict=True
+        ):
+            part = flat[start : start + parameter.numel()]
             axes = order or range(parameter.ndim)
             laid_out = part.view([parameter.shape[axis] for axis in axes])
             yield laid_out.permute([axes.index(axis) for axis in range(parameter.ndim)])

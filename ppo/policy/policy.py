@@ -22,6 +22,7 @@ from ppo.spaces.layout import Layout
 from ppo.spaces.mask_format import MaskFormat
 from ppo.spaces.part_preprocessors import Symbols, Tokens
 from ppo.spaces.vocabulary import Vocabulary
+from ppo.system.readback import unless_finite
 
 
 class Policy(nn.Module):
@@ -106,10 +107,17 @@ class Policy(nn.Module):
         layout = self.decode.layout
         return layout.members(actions)[0] if single else layout.nested_batch(actions)
 
-    @torch.no_grad()
     def act_on_batch(self, batch: Array, masks: Array, deterministic: bool) -> Array:
         """Act on packed arrays and checked masks, as a backend gives and takes them."""
-        frames, device = self.needed_frames(batch), self.network.device
+        return arrays.to_numpy(self._act(self.needed_frames(batch), masks, deterministic))
+
+    def act_on_device(self, batch: Array, masks: Array, deterministic: bool) -> Array:
+        """Act as `act_on_batch` does, but keep the frames and the actions beside the network."""
+        return self._act(self.needed_frames(batch, self.network.device), masks, deterministic)
+
+    @torch.no_grad()
+    def _act(self, frames: Array, masks: Array, deterministic: bool) -> Array:
+        device = self.network.device
         past, started = self._past_for(frames)
         distribution, _, _, self._past = acting_step(
             self.network,
@@ -122,13 +130,13 @@ class Policy(nn.Module):
         self._num_envs, self._started = len(frames), None
         actions = distribution.mode if deterministic else distribution.sample()
         require_finite_in_acting("log-probability", distribution.log_prob(actions))
-        return arrays.to_numpy(self.decode(actions))
+        return self.decode(actions)
 
-    def needed_frames(self, batch: Array) -> Array:
-        """Return the frames of the parts that acting reads, on the CPU and checked for NaN."""
+    def needed_frames(self, batch: Array, device: torch.device | str = "cpu") -> Array:
+        """Return the frames of the parts that acting reads, on `device` and checked for NaN."""
         if self.layout.nested:
             batch = self.layout.pack({name: batch[name] for name in self.needed_parts})
-        frames = self.to_frames(batch).cpu()
+        frames = self.to_frames(batch).to(device)
         require_finite_in_acting("observation", frames)
         return frames
 
@@ -176,7 +184,7 @@ class Policy(nn.Module):
         if self.markov_length == 1 and memory is None:
             return Past(None, None), None
         if self._past is None:
-            return self.blank_past(frames), torch.ones(count, dtype=torch.bool)
+            return self.blank_past(frames), arrays.per_env(frames, True)
         if count != self._num_envs:
             raise ValueError(
                 f"got {count} observations, but the policy remembers the past of "
@@ -230,8 +238,11 @@ class Policy(nn.Module):
 
 
 def require_finite_in_acting(name: str, values: Array) -> None:
-    if not arrays.is_finite(values) and (error := nan_error({name: values}, during="acting")):
-        raise error
+    def report() -> None:
+        if error := nan_error({name: values}, during="acting"):
+            raise error
+
+    unless_finite(report, values)
 
 
 def _single_precision(frames: torch.Tensor) -> torch.Tensor:

@@ -1,11 +1,15 @@
 """Writing files so that a crash leaves the old content or the new, never a part."""
 
 import os
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from ppo.errors import WriteError
+
+_REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0) if sys.platform == "win32" else ()  # seconds
 
 
 @contextmanager
@@ -25,10 +29,10 @@ def write_atomically(path: Path, content: bytes, keep_as: Path | None = None) ->
             with temporary.open("wb") as file:
                 file.write(content)
                 file.flush()
-                os.fsync(file.fileno())
+                _sync_descriptor(file.fileno())
             if keep_as is not None and path.exists():
                 _keep(path, keep_as)
-            temporary.replace(path)
+            _replace(temporary, path)
         finally:
             temporary.unlink(missing_ok=True)
     with suppress(OSError):  # not every system can sync a folder
@@ -39,9 +43,28 @@ def sync(path: Path) -> None:
     """Wait until a file, or a folder's list of files, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY)
     try:
-        os.fsync(descriptor)
+        _sync_descriptor(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _sync_descriptor(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        import fcntl
+
+        with suppress(OSError):  # not every file system can
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Rename a file over another. Windows refuses while that is open, so wait for its reader."""
+    for pause in _REPLACE_PAUSES:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    source.replace(target)
 
 
 def _keep(path: Path, name: Path) -> None:

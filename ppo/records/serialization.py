@@ -16,6 +16,7 @@ import torch
 from ppo.arrays import ArrayDict
 
 KIND = "__kind__"
+ON_GPU = "on a GPU"  # the tag around a tensor or a generator that was there
 SCALARS = (bool, int, float, str, type(None))
 _GENERATORS = (np.random.Generator, np.random.RandomState, torch.Generator, random.Random)
 
@@ -49,7 +50,8 @@ def has_state_dict(value: Any) -> bool:
 
 
 def same_plain(first: Any, second: Any) -> bool:
-    """Return whether two saved forms are equal. Here NaN equals NaN."""
+    """Return whether two saved forms are equal. Here NaN equals NaN, and devices play no part."""
+    first, second = (x["content"] if kind_of(x) == ON_GPU else x for x in (first, second))
     if type(first) is not type(second):
         return False
     if kind_of(first) == kind_of(second) == "set":
@@ -225,5 +227,8 @@ def _restore_generator(state: Any, current: Any) -> Any:
         return current
     kind: Any = torch.Generator if isinstance(state, torch.Tensor) else np.random.RandomState
     current = current if isinstance(current, kind) else kind()
-    current.set_state(state)
+    try:
+        current.set_state(state)
+    except RuntimeError:  # a CPU's generator and a GPU's cannot take each other's state
+        raise NotRebuildable("generator") from None
     return current

@@ -93,7 +93,7 @@ class Actor:
     def prepare(self, steps: int) -> None:
         """Catch up with the network's latest weights, before acting `steps` times."""
         if self.on_a_copy:
-            self.network = copy.deepcopy(self.policy.network).to(self.device)
+            self._renew_copy()
         self.engine.prepare()
         self._drawn_ahead = iter(())
         if isinstance(self.engine.step, DrawsAhead):
@@ -140,6 +140,13 @@ class Actor:
         if self._noise is not None:
             tensors |= {"noise": self._noise.matrices, "noise_ages": self._noise.ages}
         return tensors
+
+    def _renew_copy(self) -> None:
+        """Give the copy that acts the weights of the network that learns."""
+        if self.network is self.policy.network:
+            self.network = copy.deepcopy(self.policy.network).to(self.device)
+        else:
+            self.network.load_state_dict(self.policy.network.state_dict())
 
     def _unpack(self, tensors: Sequence[torch.Tensor]) -> Decision:
         remaining, layout = iter(tensors), self._action_layout

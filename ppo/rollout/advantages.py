@@ -1,5 +1,7 @@
 """Generalised advantage estimation (Schulman et al. 2016)."""
 
+import math
+
 import torch
 
 from ppo.policy.discounting import discounted_sums
@@ -30,9 +32,14 @@ def standardize(
 ) -> torch.Tensor:
     """Scale advantages to mean 0 and std 1 over the whole rollout, as a minibatch may be tiny."""
     real = transitions_only(advantages, valid)
-    if ranks.size > 1:
-        real = torch.cat(ranks.gather(real.cpu())).to(real.device)
-    return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)
+    if ranks.size == 1:
+        return advantages if len(real) < 2 else (advantages - real.mean()) / (real.std() + 1e-8)
+    count, total = map(sum, zip(*ranks.gather((len(real), float(real.sum()))), strict=True))
+    if count < 2:
+        return advantages
+    mean = total / count
+    squares = sum(ranks.gather(float((real - mean).square().sum())))
+    return (advantages - mean) / (math.sqrt(squares / (count - 1)) + 1e-8)
 
 
 def transitions_only(values: torch.Tensor, valid: torch.Tensor) -> torch.Tensor:

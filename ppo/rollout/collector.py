@@ -3,8 +3,9 @@
 import copy
 import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -22,8 +23,10 @@ from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
 from ppo.rollout.runner import EnvRunner
+from ppo.rollout.step_check import steps_per_read
 from ppo.rollout.writer import RolloutWriter, allocate_rollout
 from ppo.system.ranks import ONE_PROCESS, Ranks
+from ppo.system.readback import postponing_reads, read_now
 from ppo.system.seeding import Stream, derive_seed
 from ppo.system.waiting import Waits
 
@@ -66,7 +69,7 @@ class Collector:
         zeros = torch.zeros(envs.num_envs, device=envs.device)
         like = zeros if envs.device else zeros.numpy()
         self._runner = EnvRunner(envs, config, like)
-        self.scores = Scorekeeper(like, config.env.info_keys)
+        self.scores = Scorekeeper(envs.num_envs, config.env.info_keys)
         self._buffer: Rollout | None = None
         self._seed = first_seed(config, envs, ranks.rank)  # of the next reset of all envs
         self._first, self._playing = first, False
@@ -97,7 +100,8 @@ class Collector:
         """Play some steps without keeping them, and return the states after them."""
         self._get_ready(steps + 1)
         for _ in range(steps):
-            self._play(self.actor.act())
+            decision = self.actor.act()
+            self._play(decision, partial(self._explain, decision, self.actor.masks))
         return self.actor.act().states
 
     def interrupt(self, seeds_skipped: int = 0) -> None:
@@ -113,10 +117,11 @@ class Collector:
         if observations is None:
             with self._waits.on(lambda: "waiting for the envs to reset"):
                 observations = self.envs.reset(self._seed)
+        self.envs.stagger(self._seed)
         self._seed += self.envs.num_envs * self._ranks.size
         self._runner.begin(observations)
         self._begin_playing()
-        self.scores.abandon(self._runner.live)
+        self.scores.abandon(arrays.to_numpy(self._runner.live))
 
     @contextmanager
     def undisturbed(self) -> Iterator[None]:
@@ -210,15 +215,34 @@ class Collector:
         if self._buffer is None:
             self._buffer = allocate_rollout(length, self.actor, self.envs)
         writer = RolloutWriter(self._buffer, self.actor, self.envs)
-        with self._waits.on(self._describe_progress):
+        interval = steps_per_read(runner.observations)
+        reading = self._reading_late() if self.envs.is_on_gpu else nullcontext()
+        with self._waits.on(self._describe_progress), reading:
             for t in range(length):
                 self._steps_played = t
                 decision, live = self.actor.act(), runner.live
                 writer.write_decision(t, decision, live)
-                step = self._play(decision)
+                step = self._play(decision, partial(self._explain_stored, t))
                 writer.write_outcome(t, step, runner.terminations(step), runner.env_steps)
-                self.scores.record(step, live)
+                step.when_read(self.scores.record, live)
+                if (t + 1) % interval == 0:
+                    read_now()
         return writer.finish()
+
+    @contextmanager
+    def _reading_late(self) -> Iterator[None]:
+        """Put off a block's checks. If one fails, the normaliser unlearns the block's steps."""
+        normalizer = self.policy.normalizer
+        moments = [] if normalizer is None else list(normalizer.buffers())
+        before = [moment.clone() for moment in moments]
+        try:
+            with postponing_reads():
+                yield
+        except BaseException:
+            with suppress(RuntimeError):  # after some errors, every CUDA call raises
+                for moment, old in zip(moments, before, strict=True):
+                    moment.copy_(old)
+            raise
 
     def _describe_progress(self) -> str:
         played = self._steps_played * self.config.env.num_envs
@@ -233,17 +257,24 @@ class Collector:
         observations, live = self._runner.observations, self._runner.live
         self.actor.receive(observations, arrays.per_env(observations, True), live, self.envs.masks)
 
-    def _play(self, decision: Decision) -> Step:
+    def _play(self, decision: Decision, explain: Callable[[], dict[str, Any]]) -> Step:
         """Step the envs, and hand what they show next to the actor."""
-        step = self._runner.step(decision.env_actions, lambda: self._explain(decision))
+        step = self._runner.step(decision.env_actions, explain)
         self.actor.receive(step.observations, step.started, self._runner.live, self.envs.masks)
         return step
 
-    def _explain(self, decision: Decision) -> dict[str, Any]:
+    def _explain_stored(self, t: int) -> dict[str, Any]:
+        """Explain step `t` from the rollout, since the actor may have gone on since."""
+        rollout = self._buffer
+        assert rollout is not None
+        memory, masks = (x if x is None else x[t] for x in (rollout.memory, rollout.masks))
+        return self._explain(Decision(rollout.timeline[t], rollout.actions[t], None, memory), masks)
+
+    def _explain(self, decision: Decision, masks: Array) -> dict[str, Any]:
         """Return the quantities that led to a decision, for the NaN report."""
         states, actions, _, memory = decision
         recall = None if memory is None else RecurrentState(memory)
-        output = self.actor.network.checked_output(states, self.actor.masks, recall)
+        output = self.actor.network.checked_output(states, masks, recall)
         return {
             "state": states,
             "action": actions,

@@ -64,22 +64,23 @@ class Episodes:
 
 
 class Scorekeeper:
-    """Adds up steps into episodes, and averages the chosen `info` keys.
+    """Adds up steps into episodes, and averages the chosen `info` keys and a simulator's terms.
 
-    `like` has a row per env, and is of the kind that the envs return.
+    It takes NumPy arrays; `Step.when_read` gives those of a tensor env.
     """
 
-    def __init__(self, like: Array, info_keys: Sequence[str] = ()) -> None:
+    def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
         self.unseen_info_keys = set(info_keys)
-        self._returns, self._lengths = arrays.per_env(like, 0.0), arrays.per_env(like, 0)
+        self._returns, self._lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._finished: list[tuple[Array, Array, Array]] = []  # returns, lengths, successes
         self._reports_success = False
         self._info: dict[str, list[Array]] = {key: [] for key in info_keys}
+        self._terms: dict[str, list[Array]] = {}
 
     def record(self, step: Step, counted: Array) -> Array:
         """Add a step of the `counted` envs, and return which of them finished an episode.
 
-        The episode of an env that crashed is dropped.
+        The episode of an env that crashed is dropped, and so is one that was shortened.
         """
         if step.crashed is not None:
             self.abandon(step.crashed)
@@ -90,7 +91,13 @@ class Scorekeeper:
             self._reports_success |= step.success is not None
             for key in self._info.keys() & step.info.keys():
                 self._info[key].append(step.info[key][counted])
-        if arrays.any_true(ended := step.ended & counted):
+        for name, values in step.terms.items():
+            self._terms.setdefault(name, []).append(np.ravel(values))
+        ended = step.ended & counted
+        if step.shortened is not None:
+            self.abandon(step.shortened)
+            ended &= ~step.shortened
+        if arrays.any_true(ended):
             self.finish(ended, step)
         return ended
 
@@ -123,23 +130,27 @@ class Scorekeeper:
         """Return the episodes finished since the last call."""
         if not self._finished:
             return Episodes()
-        join = arrays.namespace(self._returns).concatenate
         returns, lengths, successes = (
-            join(column).tolist() for column in zip(*self._finished, strict=True)
+            np.concatenate(column).tolist() for column in zip(*self._finished, strict=True)
         )
         self._finished.clear()
         return Episodes(returns, lengths, successes if self._reports_success else None)
 
     def take_info(self) -> dict[str, float]:
-        """Return the mean of each chosen `info` key that was reported since the last call."""
-        means, library = {}, arrays.namespace(self._returns)
-        for key, batches in self._info.items():
-            if not batches:
-                continue
-            values = library.concatenate(batches)
+        """Return the mean of each chosen `info` key and each term reported since the last call."""
+        info, terms = _take_means(self._info), _take_means(self._terms)
+        self.unseen_info_keys -= info.keys()
+        metrics = {f"info/{key}": mean for key, mean in info.items()}
+        return metrics | {f"simulator/{name}": mean for name, mean in terms.items()}
+
+
+def _take_means(records: dict[str, list[Array]]) -> dict[str, float]:
+    """Empty each list of arrays, and return the mean of its numbers other than NaN."""
+    means = {}
+    for name, batches in records.items():
+        if batches:
+            values = np.concatenate(batches)
             batches.clear()
-            reported = values[~library.isnan(values)]
-            if len(reported):
-                means[f"info/{key}"] = float(reported.mean())
-                self.unseen_info_keys.discard(key)
-        return means
+            if len(reported := values[~np.isnan(values)]):
+                means[name] = float(reported.mean())
+    return means

@@ -13,6 +13,7 @@ from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.infos import LIVES_KEY
 from ppo.errors import PPOError, warn
 from ppo.rollout.step_check import check_masks, check_step, report_restarts, require_finite
+from ppo.system.readback import unless_finite, when_any
 
 
 class EnvRunner:
@@ -32,6 +33,7 @@ class EnvRunner:
         self.stuck_count = 0
         self.env_seconds = 0.0
         self._warned_of_stuck = False
+        self._truncates_stuck = config.env.stuck.action == "truncate"
 
     def begin(self, observations: Array) -> None:
         """Start from the observations of a reset of every env."""
@@ -41,18 +43,18 @@ class EnvRunner:
 
     def step(self, actions: Array, explain: Callable[[], dict[str, Any]]) -> Step:
         """Play an action in each env. `explain()` gives what led to them, for a NaN report."""
-        self.env_steps += self.live
+        self.env_steps = steps = self.env_steps + self.live  # a check may yet read the old ones
         # A copy, since an env may keep or edit its action, and an engine may reuse the memory.
         actions = arrays.copy(actions if self._envs.device else arrays.to_numpy(actions))
-        if not is_finite(actions):
-            require_finite(explain(), self.env_steps, "collection")
+        unless_finite(lambda: require_finite(explain(), steps, "collection"), actions)
         began = time.perf_counter()
         step = self._envs.step(actions)
         self.env_seconds += time.perf_counter() - began
         became_stuck = self._stuck.update(step.observations, step.started | step.ended)
-        if arrays.any_true(became_stuck):
-            step = self._handle_stuck(step, became_stuck)
-        check_step(step, self.env_steps, "collection", explain)
+        when_any(became_stuck, self._count_stuck, steps)
+        if self._truncates_stuck and arrays.any_true(became_stuck):
+            step = self._truncate(step, became_stuck)
+        check_step(step, steps, "collection", explain)
         if self._envs.idles:
             self.live = step.started | ~step.ended
         self._accept(step.observations)
@@ -110,24 +112,25 @@ class EnvRunner:
         if self._envs.masks is not None:
             check_masks(self._envs, self.live, self.env_steps + 1, "collection")
 
-    def _handle_stuck(self, step: Step, stuck: Array) -> Step:
-        """Count the envs that became stuck, and either truncate their episodes or warn once."""
+    def _truncate(self, step: Step, stuck: Array) -> Step:
+        """End the episodes of the envs that became stuck, and begin new ones."""
+        observations = arrays.copy(step.observations)
+        observations[stuck] = self._envs.restart(stuck)
+        self._stuck.restart(observations, stuck)
+        truncated, started = step.truncated | stuck, step.started | stuck
+        return dataclasses.replace(
+            step, observations=observations, truncated=truncated, started=started
+        )
+
+    def _count_stuck(self, stuck: Array, steps: Array) -> None:
+        """Count the envs that became stuck, and warn once unless their episodes are truncated."""
         self.stuck_count += int(stuck.sum())
-        if self._config.env.stuck.action == "truncate":
-            observations = arrays.copy(step.observations)
-            observations[stuck] = self._envs.restart(stuck)
-            self._stuck.restart(observations, stuck)
-            truncated, started = step.truncated | stuck, step.started | stuck
-            return dataclasses.replace(
-                step, observations=observations, truncated=truncated, started=started
-            )
-        if not self._warned_of_stuck:
+        if not self._warned_of_stuck and not self._truncates_stuck:
             self._warned_of_stuck = True
             env = stuck.tolist().index(True)
             warn(
                 f"The observation of env {env} has not changed for {self._stuck.patience} steps, "
-                f"up to its step {int(self.env_steps[env])}. Further cases are only counted, in "
+                f"up to its step {int(steps[env])}. Further cases are only counted, in "
                 "diagnostics/stuck. To end such episodes, set env.stuck.action=truncate; if "
                 "standing still is normal here, raise env.stuck.patience."
             )
-        return step

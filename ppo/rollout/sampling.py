@@ -24,8 +24,8 @@ def draw_epochs(
         return shuffled_epochs(valid, size, config.epochs, length, ranks)
     sequences = _sequences(valid, length)
     draws = config.epochs * _minibatches(sequences, size, ranks) * size // length
-    order = torch.multinomial(priorities[sequences].sum(1).cpu(), draws, replacement=True)
-    return sequences[order.to(valid.device)].view(config.epochs, -1, size)
+    order = torch.multinomial(priorities[sequences].sum(1), draws, replacement=True)
+    return sequences[order].view(config.epochs, -1, size)
 
 
 def shuffled_epochs(
@@ -41,10 +41,10 @@ def shuffled_epochs(
     minibatches = _minibatches(sequences, size, ranks)
     if count == per_minibatch and minibatches == 1:  # all in one, whose order does not matter
         return sequences.view(-1).expand(epochs, 1, size)
-    order = torch.stack([torch.randperm(count) for _ in range(epochs)])
+    order = torch.stack([torch.randperm(count, device=valid.device) for _ in range(epochs)])
     if minibatches * per_minibatch != count:
-        order = order[:, torch.arange(minibatches * per_minibatch) % count]
-    return sequences.index_select(0, order.flatten().to(valid.device)).view(epochs, -1, size)
+        order = order[:, torch.arange(minibatches * per_minibatch, device=valid.device) % count]
+    return sequences.index_select(0, order.flatten()).view(epochs, -1, size)
 
 
 def prioritize(

@@ -10,6 +10,7 @@ from ppo.envs.backend import Backend, Step
 from ppo.policy.acting import push_frame
 from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.buffer import Rollout
+from ppo.system.readback import when_any
 
 
 def allocate_rollout(time: int, actor: Actor, envs: Backend) -> Rollout:
@@ -90,8 +91,7 @@ class RolloutWriter:
         if step.crashed is not None:
             self._end_before_crash(t, step.crashed)
         ended = step.ended if terminated is step.terminated else terminated | step.truncated
-        if arrays.any_true(ended):
-            self._last_observations[t] = step.next_observations[ended]
+        when_any(ended, lambda envs: self._keep_last_observations(t, step, envs))
         self._previous_step = step
 
     def finish(self) -> Rollout:
@@ -101,6 +101,9 @@ class RolloutWriter:
         if rollout.memory is not None:
             rollout.memory[-1] = actor.remembered()
         return dataclasses.replace(rollout, final_states=self._final_states(), extras={})
+
+    def _keep_last_observations(self, t: int, step: Step, ended: Array) -> None:
+        self._last_observations[t] = arrays.rows_where(step.next_observations, ended)
 
     def _end_before_crash(self, t: int, crashed: Array) -> None:
         """Truncate the episodes of crashed envs a step earlier, since a crash is no transition."""

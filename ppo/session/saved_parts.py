@@ -266,6 +266,8 @@ class SavedArithmetic(SavedPart):
             "torch version": str(torch.__version__),
             "CPU": torch.backends.cpu.get_cpu_capability(),
         }
+        if self.hardware.gpu_name is not None:
+            arithmetic["GPU"] = self.hardware.gpu_name
         return {"arithmetic": arithmetic}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
@@ -277,7 +279,7 @@ class SavedArithmetic(SavedPart):
         return [
             f"the {name} was {was} and is now {now[name]}, which rounds differently"
             for name, was in state["arithmetic"].items()
-            if now[name] != was and resumption.steps > 0
+            if now.get(name, was) != was and resumption.steps > 0
         ]
 
     def _keep_engines(self, names: list[str]) -> None:

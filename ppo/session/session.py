@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
@@ -28,6 +27,7 @@ from ppo.session.resume import SavedRun
 from ppo.session.saved_parts import saved_parts
 from ppo.session.validation import Validator
 from ppo.subclassing.attributes import AgentAttributes
+from ppo.system.shell import shell_word
 from ppo.system.signals import Interrupted, Signals
 from ppo.update.learner import Learner
 
@@ -87,7 +87,7 @@ class Session:
             self._validator.inherit(best, seems_unchanged=same_env and not inexact)
         if training is not None:
             logbook.note_resume(steps, inexact)
-            header["resumed"] = f"at step {steps:,}, {'inexactly' if inexact else 'exactly'}"
+            header["resumed"] = summary.describe_resume(parts, steps, is_whole=not inexact)
         self._report("running")
         self._display.start(header, steps)
         if parts.waits.show is not None:
@@ -208,12 +208,12 @@ class Session:
                 raise Interrupted(signal)
 
     def _record_failure(self, error: BaseException) -> None:
-        """Save and report what can be saved. A full disk must not hide the first error."""
+        """Save and report what can be. A full disk or a lost GPU must not hide the first error."""
         interrupted = isinstance(error, KeyboardInterrupt)
         if not interrupted:
             self._logbook.facts["error"] = f"{type(error).__name__}: {error}"
         if not isinstance(error, Interrupted | WriteError) and not self._finished:
-            with suppress(PPOError):
+            with suppress(PPOError, RuntimeError):  # after some errors, every CUDA call raises
                 if self._unlogged is not None:
                     self._log(self._unlogged)
                 self._save_last("the run failed in the middle of an iteration")
@@ -231,7 +231,7 @@ class Session:
         error.add_note(f"  resume with:  python -m ppo.train --resume {self._quoted_dir()}")
 
     def _quoted_dir(self) -> str:
-        return shlex.quote(str(self.run_dir))
+        return shell_word(self.run_dir)
 
     def _crossed_multiple_of(self, interval: int) -> bool:
         """Return whether this iteration crossed a multiple of `interval` steps."""

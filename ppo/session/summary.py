@@ -1,7 +1,6 @@
 """Descriptions of a run: the header for people, and the facts for run.json."""
 
 import platform
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +15,12 @@ from ppo.config.keys import ConvLayer
 from ppo.engines.engine import Engine
 from ppo.envs.mask_reader import PLACES
 from ppo.policy.network import ActorCritic
+from ppo.policy.policy import Policy
 from ppo.spaces.kinds import Space, is_text
 from ppo.spaces.layout import Layout
+from ppo.spaces.privileged import privileged_keys
 from ppo.system.machine import usable_cpus
+from ppo.system.shell import shell_word
 
 _EVAL_SOURCES = {"own": None, "training": "the training envs", "none": "none"}
 
@@ -37,6 +39,7 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
         "env": f"{env.id} x {env.num_envs}",
         "eval env": _EVAL_SOURCES[parts.config.eval.source] or parts.config.eval.env.id,
         "observations": _describe_space(parts.policy.observation_space) + stack,
+        "privileged": _describe_privileged(parts.policy),
         "actions": _describe_space(parts.policy.action_space) + repeat + masks,
         "vocabulary": None if words is None else f"{len(words):,} tokens",
         "network": _describe_network(parts.policy.network),
@@ -45,15 +48,23 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
         "engine": f"{engine.name} ({engine.reason})",
         "backend": f"{parts.collector.envs.name} ({parts.collector.envs.reason})",
         "run folder": str(folder),
-        "watch with": f"tensorboard --logdir {shlex.quote(str(folder))}",
+        "watch with": f"tensorboard --logdir {shell_word(folder)}",
         "and open": "http://localhost:6006/#custom_scalars",
     }
     return {name: text for name, text in lines.items() if text}
 
 
+def describe_resume(parts: Parts, steps: int, is_whole: bool) -> str:
+    """Say where a run goes on, and how closely it will follow an unbroken one."""
+    if not is_whole:
+        return f"at step {steps:,}, inexactly"
+    if parts.hardware.device.type == "cuda":
+        return f"at step {steps:,}, with all its state (a GPU need not repeat bit for bit)"
+    return f"at step {steps:,}, exactly"
+
+
 def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
     """Return what run.json says of the versions, the hardware, the engines and the backend."""
-    on_gpu = parts.hardware.device.type == "cuda"
     envs, acting = parts.collector.envs, parts.collector.actor.engine
     return {
         "versions": {
@@ -66,13 +77,27 @@ def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
             "cpus": usable_cpus(),
             "ranks": parts.ranks.size,
             "threads": parts.hardware.threads,
-            "gpu": torch.cuda.get_device_name(parts.hardware.device) if on_gpu else None,
+            "gpu": parts.hardware.gpu_name,
         },
         "device": {"name": str(parts.hardware.device), "reason": parts.hardware.reason},
         "engine": {"name": engine.name, "reason": engine.reason},
         "acting_engine": {"name": acting.name, "reason": acting.reason},
         "backend": {"name": envs.name, "reason": envs.reason},
     }
+
+
+def _describe_privileged(policy: Policy) -> str | None:
+    """Say whether the policy reads the part of an observation that is meant for the critic."""
+    keys = privileged_keys(policy.observation_space)
+    if not keys:
+        return None
+    spec, names = policy.network.spec, ", ".join(keys)
+    if not set(spec.parts_seen_by("policy")).isdisjoint(policy.layout.select(keys)):
+        return f"{names}, which the policy reads too, so acting needs it (network.policy_keys)"
+    if policy.network.has_own_forward:
+        forward = f"{type(policy.network).__name__}.forward"
+        return f"{names}, which the policy's encoder does not read; {forward} still gets it"
+    return f"{names}, which the policy does not read (network.policy_keys)"
 
 
 def _describe_space(space: Space) -> str:

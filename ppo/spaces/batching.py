@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from ppo.arrays import is_tensor, namespace
+from ppo.arrays import is_tensor, namespace, to_device
 from ppo.spaces.kinds import ARRAY_SPACES, is_text
+from ppo.system.readback import is_postponing, refuse_any
 
 
 def add_batch_dimension(observation: Any, space: spaces.Space[Any]) -> Any:
@@ -56,10 +57,11 @@ def _array_batch(value: Any, space: spaces.Space[Any], name: str) -> tuple[Any, 
         low = space.start
         high = low + ((space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1)
         if is_tensor(array):
-            low, high = array.new_tensor(low), array.new_tensor(high)
+            low, high = to_device(low, array.device), to_device(high, array.device)
         outside = (array < low) | (array > high)
-        if outside.any():
-            raise ValueError(f"{name} {int(array[outside][0])} is outside its space, {space}")
+        refuse_any(outside, array, lambda bad: f"{name} {int(bad)} is outside its space, {space}")
+        if is_postponing():  # until the check, a bad index must not reach a table on the GPU
+            array = array.clip(low, high)
     return (array[None] if single else array), single
 
 
@@ -87,10 +89,14 @@ def _cast(array: Any, space: spaces.Space[Any], name: str) -> Any:
     else:
         with np.errstate(invalid="ignore", over="ignore"):
             cast = array.astype(dtype)
-    if dtype.kind != "f" and cast.dtype != array.dtype and (cast != array).any():
-        raise ValueError(
-            f"{name} has {array.dtype} values that its space, {space}, cannot hold, such as "
-            f"{array[cast != array][0].item():.9g}"
+    if dtype.kind != "f" and cast.dtype != array.dtype:
+        refuse_any(
+            cast != array,
+            array,
+            lambda bad: (
+                f"{name} has {array.dtype} values that its space, {space}, cannot hold, such as "
+                f"{bad.item():.9g}"
+            ),
         )
     return cast
 

@@ -1,10 +1,13 @@
 """Noticing byte images whose values do not fit their declared range."""
 
+from functools import partial
+
 from gymnasium import spaces
 
 from ppo import arrays
-from ppo.arrays import Array
+from ppo.arrays import Array, ArrayDict
 from ppo.errors import warn
+from ppo.system.readback import when_read
 
 _PATIENCE = 512  # observations: a board may begin empty, and a game on a black screen
 _DIM = 1 / 8  # of the declared range
@@ -31,10 +34,15 @@ class ByteWatch:
         """Take a batch of observations, as the preprocessor stores them."""
         if self.is_done or not len(stored):
             return
-        self._seen += len(stored)
-        for name, batch in arrays.named(stored).items():
+        parts = arrays.named(stored)
+        largest = {name: parts[name].max() for name in self._largest if name in parts}
+        when_read(partial(self._note, len(stored)), ArrayDict(largest))
+
+    def _note(self, count: int, largest: ArrayDict) -> None:
+        self._seen += count
+        for name, value in largest.items():
             if name in self._largest:
-                self._largest[name] = max(self._largest[name], int(batch.max()))
+                self._largest[name] = max(self._largest[name], int(value))
                 if self._judge(name):
                     del self._largest[name]
 

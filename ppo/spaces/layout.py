@@ -66,10 +66,14 @@ class Layout:
                 raise ConfigError(f"the observation has no part {key!r}.{hint}", config_key)
         return [name for name in self.parts if any(is_below(name, key) for key in keys)]
 
+    def part_of(self, value: Any, name: str) -> Any:
+        """One part of a nested value of the space."""
+        return functools.reduce(operator.getitem, self._paths[name], value)
+
     def holds(self, value: Any, name: str) -> bool:
         """Whether a value of the space has the keys that lead to a part."""
         try:
-            functools.reduce(operator.getitem, self._paths[name], value)
+            self.part_of(value, name)
         except (KeyError, IndexError, TypeError):
             return False
         return True

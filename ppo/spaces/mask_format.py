@@ -12,6 +12,7 @@ from ppo import arrays
 from ppo.arrays import Array
 from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout, is_below
+from ppo.system.readback import refuse_any
 
 MASK_KEY = "action_mask"
 
@@ -75,8 +76,7 @@ class MaskFormat:
                 "for each value of each Discrete or MultiDiscrete choice"
             )
         legal = flat != 0
-        if (flat != legal).any():
-            raise ValueError(f"its entries must be 0 or 1, not {flat[flat != legal][0]}")
+        refuse_any(flat != legal, flat, lambda bad: f"a mask's entries must be 0 or 1, not {bad}")
         return legal
 
 

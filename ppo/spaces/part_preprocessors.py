@@ -18,6 +18,7 @@ from ppo.spaces.kinds import Space, choices, is_byte_image
 from ppo.spaces.layout import Layout
 from ppo.spaces.vocabulary import Vocabulary, split_words
 from ppo.spaces.widening import as_floats
+from ppo.system.readback import when_read
 
 _LARGEST_INDEX = 2**24  # float32 holds every whole number up to here
 _SENTENCES_CACHED = 10_000
@@ -127,12 +128,16 @@ class Symbols(Part):
         super().__init__(space, 0, 1, (*cells, channels), np.uint8)
 
     def store(self, batch: Array) -> torch.Tensor:
-        if len(batch) and (largest := int(batch.max())) >= self.symbols:
+        if len(batch):
+            when_read(self._check_largest, batch.max())
+        return super().store(batch)
+
+    def _check_largest(self, largest: Array) -> None:
+        if int(largest) >= self.symbols:
             raise PPOError(
                 f"An image holds the value {largest}, but network.image_symbols is {self.symbols}. "
                 "Raise it, or set it to 0 if the bytes are brightness."
             )
-        return super().store(batch)
 
     def encode(self, stored: torch.Tensor) -> torch.Tensor:
         cells = stored.movedim(-3, -1) if self._first else stored

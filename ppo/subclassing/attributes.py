@@ -137,7 +137,8 @@ class AgentAttributes:
                     )
         for name in filter(is_saved, state["deleted"]):
             fresh.slots.delete(name)
-        fresh.slots.restore(wanted, ObjectRestorer(self._names, fresh.slots.known))
+        device = next(self._network.parameters()).device
+        fresh.slots.restore(wanted, ObjectRestorer(self._names, fresh.slots.known, device))
         self._from_script |= set(state["from_script"])
 
         # Saving them again shows whether they are all as they were.

@@ -7,13 +7,13 @@ that the run is resumed with. So a checkpoint notes which parts of each value ar
 from collections.abc import Iterable
 from typing import Any
 
-from ppo.records.serialization import kind_of, same_plain
+from ppo.records.serialization import ON_GPU, kind_of, same_plain
 
 # True for a value that is as it began; for a dict or tuple, the same for those of its entries
 # that are wholly or partly so; otherwise False.
 Unchanged = bool | dict[Any, "Unchanged"]
 
-_WHOLE = ("generator", "array", "scalar")  # half of one and half of another would mean nothing
+_WHOLE = ("generator", "array", "scalar", ON_GPU)  # half of one and half of another is nothing
 _SETUP = ("constant", "path")
 
 

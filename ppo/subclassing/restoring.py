@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from ppo.records.serialization import (
+    ON_GPU,
     SCALARS,
     NotRebuildable,
     Restorer,
@@ -28,10 +29,19 @@ from ppo.system.closures import cells_of
 
 
 class ObjectRestorer(Restorer):
-    """Restores what one `ObjectSaver.save_all` gave, in the same order."""
+    """Restores what one `ObjectSaver.save_all` gave, in the same order.
 
-    def __init__(self, names: Names, known: Mapping[str, Any] | None = None) -> None:
-        self._names, self._known = names, known or {}
+    What was on a GPU, and has no object to go into, is put on `device`: by default the current
+    GPU, or the CPU if there is none.
+    """
+
+    def __init__(
+        self,
+        names: Names,
+        known: Mapping[str, Any] | None = None,
+        device: torch.device | None = None,
+    ) -> None:
+        self._names, self._known, self._device = names, known or {}, device
         self._labelled: dict[str, Any] = {}
         # An object takes one saved value. Two attributes that begin as one may since have parted.
         self._taken = {id(value): value for value in self._known.values()}
@@ -58,11 +68,14 @@ class ObjectRestorer(Restorer):
         return super().restore(saved, current)
 
     def restore_tagged(self, kind: str, content: Any, current: Any) -> Any:
+        if kind == ON_GPU:
+            return self._restore_from_gpu(content, current)
         match kind:
             case "constant":
                 return self._find_constant(content, current)
             case "stateful" if self._names.name(type(current)) == content["class"]["content"]:
-                current.load_state_dict(ObjectRestorer(self._names).restore(content["state"]))
+                restorer = ObjectRestorer(self._names, device=self._device)
+                current.load_state_dict(restorer.restore(content["state"]))
                 return current
             case "path":
                 return current if str(current) == content else Path(content)
@@ -86,6 +99,14 @@ class ObjectRestorer(Restorer):
             case "container":
                 return self._restore_container(content, current)
         return super().restore_tagged(kind, content, current)
+
+    def _restore_from_gpu(self, saved: Any, current: Any) -> Any:
+        device = self._device or torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        if not isinstance(current, torch.Tensor | torch.Generator):
+            if isinstance(saved, torch.Tensor):
+                return saved.to(device, copy=True)
+            current = torch.Generator(device)
+        return super().restore(saved, current)
 
     def _take(self, current: Any) -> Any:
         if type(current) in SCALARS or isinstance(current, tuple):

@@ -17,6 +17,7 @@ import torch
 from torch import nn
 
 from ppo.records.serialization import (
+    ON_GPU,
     SCALARS,
     Saver,
     has_state_dict,
@@ -142,6 +143,8 @@ class ObjectSaver(Saver):
             self._place = outer
 
     def _save_content(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor | torch.Generator) and value.device.type == "cuda":
+            return tagged(ON_GPU, super().save(value))
         is_subclass = isinstance(value, CONTAINERS) and type(value) not in PLAIN_CONTAINERS
         if not is_subclass:
             return super().save(value)

@@ -7,10 +7,15 @@ from ppo.errors import ConfigError
 _PACKAGES = {
     "atari": "ale-py opencv-python-headless",
     "box2d": '"gymnasium[box2d]"',
+    "brax": "brax",
     "envpool": "envpool",
+    "isaaclab": "isaaclab",
+    "maniskill": "mani_skill",
     "minigrid": "minigrid",
+    "mjlab": "mjlab",
     "mujoco": '"gymnasium[mujoco]"',
     "onnx": "onnx onnxruntime onnxscript",
+    "playground": "playground",
     "plot": 'matplotlib "gymnasium[classic-control]"',
     "sweep": "optuna",
 }

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 SHARE_VARIABLE = "PPO_TRAINERS_SIDE_BY_SIDE"
+NUMBER_VARIABLE = "PPO_TRAINER_NUMBER"
 
 
 def usable_cpus(root: Path = Path("/")) -> int:
@@ -21,6 +22,12 @@ def usable_cpus(root: Path = Path("/")) -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     trainers = int(os.environ.get(SHARE_VARIABLE) or local_ranks())
     return max(1, math.floor(min([allowed or 1, *_quotas(root)]) / trainers))
+
+
+def trainer_number() -> int | None:
+    """Return this process's number among seeds or trials side by side; None if it is alone."""
+    number = os.environ.get(NUMBER_VARIABLE)
+    return int(number) if number else None
 
 
 def local_ranks() -> int:

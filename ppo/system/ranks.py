@@ -10,6 +10,8 @@ from ppo.errors import PPOError
 
 Value = TypeVar("Value")
 
+MEAN_OPERATION = "ppo::mean_over_ranks"  # the name under which an engine sees `Ranks.mean`
+
 
 class Ranks(Protocol):
     """Lets the processes of a job exchange values. All must make the same calls in the same order.

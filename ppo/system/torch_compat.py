@@ -152,7 +152,7 @@ def compile_with_inductor(
     from torch._inductor import compile_fx, lowering
 
     # The wrapper calls the kernels from C++, not from Python.
-    options = _INDUCTOR_OPTIONS | {"cpp_wrapper": inputs[0].is_cpu}
+    options = _INDUCTOR_OPTIONS | {"cpp_wrapper": all(tensor.is_cpu for tensor in inputs)}
     # Spelled out, an embedding's gradient is summed by threads in no fixed order.
     kept_whole = torch.ops.aten.embedding_dense_backward.default
     spelled_out = dict(compile_fx.select_decomp_table())  # type: ignore[attr-defined]

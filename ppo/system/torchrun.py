@@ -16,7 +16,7 @@ from torch.distributed import PrefixStore  # type: ignore[attr-defined]
 from torch.distributed.rendezvous import rendezvous
 
 from ppo.errors import PPOError
-from ppo.system.ranks import Ranks, Value
+from ppo.system.ranks import MEAN_OPERATION, Ranks, Value
 
 _FEW_NUMBERS = 2**19  # for which latency counts, and gloo's gather has less than its reduce
 _PATIENCE = timedelta(hours=2)  # for a rank that lives but is busy, as rank 0 is when it evaluates
@@ -63,7 +63,9 @@ class TorchrunRanks(Ranks):
         if device.type not in self._tensor_groups:
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            backend = "nccl" if device.type == "cuda" else "gloo"
+            # Windows has no NCCL, but gloo takes GPU tensors too.
+            has_nccl = device.type == "cuda" and distributed.is_nccl_available()
+            backend = "nccl" if has_nccl else "gloo"
             self._tensor_groups[device.type] = distributed.new_group(backend=backend)
 
     @contextmanager
@@ -93,16 +95,22 @@ class TorchrunRanks(Ranks):
         }
 
     def broadcast_from_rank0(self, tensors: Iterable[torch.Tensor]) -> None:
+        alike: dict[tuple[str, torch.dtype], list[torch.Tensor]] = {}  # each list is one message
         for tensor in tensors:
-            contiguous = tensor.detach().contiguous()
+            alike.setdefault((tensor.device.type, tensor.dtype), []).append(tensor.detach())
+        for (kind, _), members in alike.items():
+            flat = torch.cat([tensor.flatten() for tensor in members])
             with self._linked():
-                distributed.broadcast(contiguous, 0, self._tensor_groups[tensor.device.type])
-            tensor.detach().copy_(contiguous)
+                distributed.broadcast(flat, 0, self._tensor_groups[kind])
+            if not self.leads:
+                pieces = flat.split([tensor.numel() for tensor in members])
+                for tensor, piece in zip(members, pieces, strict=True):
+                    tensor.copy_(piece.view(tensor.shape))
 
     def _register_mean(self) -> Callable[[torch.Tensor], torch.Tensor]:
         """Make the average a torch operation, so that an engine can record it as one."""
 
-        @torch.library.custom_op("ppo::mean_over_ranks", mutates_args=())
+        @torch.library.custom_op(MEAN_OPERATION, mutates_args=())
         def mean(tensor: torch.Tensor) -> torch.Tensor:
             if self._rehearsing:
                 return tensor.clone()

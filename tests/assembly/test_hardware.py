@@ -7,9 +7,7 @@ from ppo.assembly.hardware import choose_hardware
 from tests.harness import make_agent, tiny_config
 
 
-def test_auto_picks_by_workload_and_says_why(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+def test_auto_picks_by_workload_and_says_why(gpu):
     config = tiny_config("run.device=auto")
     small, large = choose_hardware(config, work=10_000), choose_hardware(config, work=9_000_000)
     assert large.acting_device.type == "cuda"

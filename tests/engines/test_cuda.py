@@ -15,7 +15,7 @@ from tests.harness import EVERYTHING, ROOT, column, make_agent, same_weights, tr
 from tests.mixed_envs import Errand, play
 from tests.toy_envs import Spot
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
 CUDA = "run.device=cuda"
 ENGINES = ["eager", "graph"]
 

@@ -15,7 +15,7 @@ from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.backends.conventions import explain, switch_off_checker, unpack_reset, unpack_step
 from ppo.envs.backends.replay import ReplayLog
 from ppo.envs.backends.restoring import Entry, Restorer
-from ppo.envs.backends.vector import VectorBackend
+from ppo.envs.backends.simulator import open_vector
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
 from ppo.errors import ConfigError, EnvError, PPOError
@@ -37,7 +37,7 @@ def open_sync(builder: EnvBuilder, count: int) -> Backend:
                 break
         envs: Backend
         if isinstance(built[0], VectorEnv):
-            envs = VectorBackend(built[0], builder.config, owned=True)
+            envs = open_vector(built[0], builder.config, owned=True)
         else:
             envs = SyncBackend(built, builder, builder.config)
         on_failure.pop_all()

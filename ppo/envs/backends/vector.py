@@ -11,10 +11,14 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Backend, Step
 from ppo.envs.backends.conventions import check_count, explain, switch_off_checker
 from ppo.envs.infos import batched_info, reporting_envs
+from ppo.envs.terms import TermReader
 from ppo.envs.wrappers import CopyObservation
 from ppo.errors import ConfigError, PPOError, warn
 from ppo.spaces.kinds import Space
 from ppo.spaces.mask_format import MASK_KEY
+from ppo.system.readback import when_any
+
+_FINAL_KEYS = ("final_obs", "final_observation")  # the second is from before Gymnasium 1.0
 
 
 class VectorBackend(Backend):
@@ -27,6 +31,10 @@ class VectorBackend(Backend):
     name = "vector"
     envs: VectorEnv[Any, Any, Any]
     can_restart: bool  # whether it can reset some envs and leave the others
+    _final_observation_advice = (
+        "Return it as info['final_obs'], or correct metadata['autoreset_mode'] if the env does not "
+        "reset within the same step."
+    )
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], config: Config, owned: bool) -> None:
         spaces = self._observation_space_of(envs), envs.single_action_space
@@ -43,7 +51,8 @@ class VectorBackend(Backend):
             base, SyncVectorEnv | AsyncVectorEnv
         )
         self.parallel = isinstance(base, AsyncVectorEnv)
-        self._owned = owned
+        self._owned, self._warn_once = owned, config.origin.warn_once
+        self._term_reader = TermReader()
         if isinstance(base, SyncVectorEnv):
             for env in base.envs:
                 switch_off_checker(env)
@@ -66,6 +75,12 @@ class VectorBackend(Backend):
                     "all be NumPy arrays and text"
                 )
             (self.device,) = devices
+            if self.device is not None and self.device.type not in ("cpu", "cuda"):
+                raise ConfigError(
+                    f"the env's tensors are on {self.device}, but only the CPU and CUDA are "
+                    "supported. Build it on the CPU",
+                    "env.id",
+                )
 
     def reset(self, seed: int) -> Array:
         result, infos = self._call("reset", seed=seed)
@@ -85,26 +100,44 @@ class VectorBackend(Backend):
         rewards = self._one_each(rewards, observations, float, "rewards")
         terminated = self._one_each(terminated, observations, bool, "terminations")
         truncated = self._one_each(truncated, observations, bool, "truncations")
+        step = self._translate(observations, rewards, terminated, truncated, result, infos)
+        self._annotate(step, infos)
+        self._latest = step.observations
+        return step
+
+    def _annotate(self, step: Step, infos: Mapping[str, Any]) -> None:
+        """Add to a step what is only logged."""
+        if self.device is not None:
+            step.terms = self._term_reader.read(infos, step.ended)
+
+    def _translate(
+        self,
+        observations: Array,
+        rewards: Array,
+        terminated: Array,
+        truncated: Array,
+        result: Any,
+        infos: Mapping[str, Any],
+    ) -> Step:
+        """Build the Step that these results mean in the env's autoreset mode."""
         info = self._info_reader.read_batch(infos, ~self._idle, {})
         self.mask_reader.notice_late_mask(infos)
-        reset_already = self.mode is AutoresetMode.SAME_STEP
-        self._read_masks(result, infos, ~(terminated | truncated) | reset_already)
+        step = Step(observations, rewards, terminated, truncated, observations, self._idle, info)
+        if self.mask_reader.active:
+            self._read_masks(result, infos, ~step.ended | (self.mode is AutoresetMode.SAME_STEP))
         if self.mode is AutoresetMode.DISABLED:
             return self._step_with_resets(observations, rewards, terminated, truncated, info)
-        step = Step(observations, rewards, terminated, truncated, observations, self._idle, info)
         if self.mode is AutoresetMode.NEXT_STEP:
             self._idle = step.ended
             return step
         step.started = step.ended
-        if step.ended.any():
-            if "final_info" in infos:
+        if self.is_on_gpu or step.ended.any():  # asking a GPU would take longer than the work
+            if infos.get("final_info") is not None:
                 info = self._info_reader.read_batch(infos, ~step.ended, {})
                 final = batched_info(infos["final_info"])
                 step.info = self._info_reader.read_batch(final, step.ended, info)
-            step.next_observations = arrays.copy(observations)
-            step.next_observations[step.ended] = self._final_observations(infos, step.ended)
+            step.next_observations = self._next_observations(step, infos)
             self._check_final_observations(step)
-        self._latest = observations
         return step
 
     def restart(self, envs: Array) -> Array:
@@ -115,13 +148,16 @@ class VectorBackend(Backend):
     def state_dict(self) -> dict[str, Any]:
         if not hasattr(self.envs, "state_dict"):
             return {}
-        return {"vector": self.envs.state_dict(), "idle": self._idle, "masks": self.masks}
+        ours = {"idle": self._idle, "masks": self.masks, "latest": self._latest}
+        return {"vector": self.envs.state_dict(), **ours}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array | None:
         if "vector" not in state or not hasattr(self.envs, "load_state_dict"):
             return super().load_state_dict(state)
         self.envs.load_state_dict(state["vector"])
         self._idle = arrays.convert(state["idle"], self._idle, bool)
+        if (latest := state.get("latest")) is not None:
+            self._latest = latest if self.device is None else self._as_tensor(latest)
         if state["masks"] is not None:
             self.masks = arrays.convert(state["masks"], self._idle, bool)
         return None
@@ -168,16 +204,22 @@ class VectorBackend(Backend):
     def _read_masks(self, observations: Any, infos: Mapping[str, Any], envs: Array) -> None:
         """Renew the masks of `envs`, which are about to act."""
         reader = self.mask_reader
-        if not reader.active or not envs.any():
+        if not reader.active:
             return
+        try:
+            rows = reader.read(self.envs, observations, infos, "the vector env", self.num_envs)
+        except PPOError:
+            if envs.any():
+                raise
+            return  # no env needs a mask
         if reader.source == "info":
-            reported = reporting_envs(infos, MASK_KEY, envs)
-            if (silent := envs & ~reported).any():
-                raise reader.missing(f"env {silent.tolist().index(True)}")
-        rows = reader.read(self.envs, observations, infos, "the vector env", self.num_envs)
+            when_any(envs & ~reporting_envs(infos, MASK_KEY, envs), self._lacks_masks)
         rows = arrays.convert(rows, envs, bool)
         before = rows if self.masks is None else self.masks
         self.masks = arrays.namespace(envs).where(envs[:, None], rows, before)
+
+    def _lacks_masks(self, silent: Array) -> None:
+        raise self.mask_reader.missing(f"env {silent.tolist().index(True)}")
 
     def _as_tensor(self, array: Array) -> Array:
         return arrays.to_device(array, self.device)
@@ -185,14 +227,34 @@ class VectorBackend(Backend):
     def _copy(self, observations: Any, count: int) -> Array:
         return arrays.copy(self._batch(observations, count))
 
-    def _final_observations(self, infos: Mapping[str, Any], ended: Array) -> Array:
-        """The last observations of the `ended` episodes, which same-step autoreset puts in info."""
-        if "final_obs" not in infos:
-            raise PPOError(
-                "The vector env declares same-step autoreset, but ended an episode without "
-                "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
-            )
-        final = infos["final_obs"]
+    def _next_observations(self, step: Step, infos: Mapping[str, Any]) -> Array:
+        """What the actions led to. Same-step autoreset puts an episode's last one in info."""
+        final = next((infos[key] for key in _FINAL_KEYS if infos.get(key) is not None), None)
+        if final is None:
+            when_any(step.ended, lambda _: self._lacks_final_observations())
+            return arrays.where_rows(step.ended, self._latest, step.observations)
+        if (dense := self._dense(final, step.observations)) is not None:
+            merged = arrays.where_rows(step.ended, dense, step.observations)
+            return self._batch(self.observation_layout.nested_batch(merged), self.num_envs)
+        observations = arrays.copy(step.observations)
+        if step.ended.any():
+            observations[step.ended] = self._final_rows(final, step.ended)
+        return observations
+
+    def _dense(self, final: Any, like: Array) -> Array | None:
+        """Pack final observations that are tensors like `like`, with a row for every env."""
+        layout, parts = self.observation_layout, {}
+        for name, other in arrays.named(like).items():
+            part: Any = layout.part_of(final, name) if layout.holds(final, name) else None
+            if not (arrays.is_tensor(part) and arrays.is_tensor(other)):
+                return None
+            if part.numel() != other.numel() or part.shape[:1] != other.shape[:1]:
+                return None
+            parts[name] = self._as_tensor(part.detach()).reshape(other.shape)
+        return layout.pack(parts)
+
+    def _final_rows(self, final: Any, ended: Array) -> Array:
+        """Pack the final observations of the `ended` episodes alone."""
         if self.observation_layout.nested and isinstance(final, Mapping | tuple):
             batch = self._copy(final, self.num_envs)[ended]
         elif isinstance(final, list | tuple) or arrays.is_text_array(final):  # an object per env
@@ -200,8 +262,21 @@ class VectorBackend(Backend):
             final = [observation for observation, over in pairs if over]
             batch = self._copy(final, len(final))
         else:
-            batch = self._copy(final[ended], int(ended.sum()))
+            rows = ended if arrays.is_tensor(final) else arrays.to_numpy(ended)
+            batch = self._copy(final[rows], int(ended.sum()))
         return batch if self.device is None else self._as_tensor(batch)
+
+    def _lacks_final_observations(self) -> None:
+        """Say that an episode has ended without one. Simulators on tensors often give none."""
+        if self.device is None and not self.is_simulator:
+            raise PPOError(
+                "The vector env declares same-step autoreset, but ended an episode without "
+                "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
+            )
+        self._warn_once(
+            "The env gives no final observation, so an episode that times out is bootstrapped "
+            f"from the value of the state in which it last acted. {self._final_observation_advice}"
+        )
 
     def _check_final_observations(self, step: Step) -> None:
         """At the first truncation, warn if the reset seems to have overwritten `final_obs`."""

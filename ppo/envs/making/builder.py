@@ -21,6 +21,8 @@ from ppo.envs.making.registry import (
     find_env,
     find_wrappers,
 )
+from ppo.envs.simulators.table import adapted, is_whole_batch
+from ppo.envs.simulators.task import Task
 from ppo.envs.tasks.tasks import Tasks
 from ppo.envs.wrappers import ActionRepeat
 from ppo.errors import ConfigError, PPOError
@@ -33,16 +35,22 @@ class EnvBuilder:
     """Builds a new env, with its arguments, tasks and wrappers, on each call.
 
     `source` is an env function that stands in for `env.id`. If it returns a whole vector env, that
-    is passed on unwrapped. `first_env` is the number of env 0 among all live copies: those of all
-    ranks, and then the evaluation's.
+    is passed on unwrapped, and a simulator in its adapter. `first_env` is the number of env 0 among
+    all live copies: those of all ranks, and then the evaluation's. `count` is the number of envs
+    in a simulator that is built here.
     """
 
     def __init__(
-        self, config: Config, source: Any = None, evaluating: bool = False, first_env: int = 0
+        self,
+        config: Config,
+        source: Any = None,
+        evaluating: bool = False,
+        first_env: int = 0,
+        count: int = 1,
     ) -> None:
         check_source(source, evaluating)
         self.config = config
-        self._evaluating, self._first_env = evaluating, first_env
+        self._evaluating, self._first_env, self._count = evaluating, first_env, count
         self._in_worker = False
         self._source = find_env(config) if source is None else source
         self.spec = self._source if isinstance(self._source, EnvSpec) else None
@@ -57,6 +65,11 @@ class EnvBuilder:
                 raise ConfigError("env.atari sets the frame skip", "env.kwargs.frameskip")
             require("cv2", "atari", "Atari preprocessing", "env.atari")
             self._kwargs = self._kwargs | {"frameskip": 1}
+
+    @property
+    def builds_a_simulator(self) -> bool:
+        """Whether `env.id` names a simulator's task. What a function builds shows only later."""
+        return isinstance(self._source, Task)
 
     @cached_property
     def tasks(self) -> Tasks | None:
@@ -76,7 +89,7 @@ class EnvBuilder:
         """Build env number `index` of this rank."""
         given = self._arguments_of(index)
         with self._explaining_failure(self._first_env + index):
-            env = self._make(given)
+            env = adapted(self._make(given), self._count)
         if not isinstance(env, VectorEnv):
             inspection.require_gymnasium_env(env)
         if copies.is_in_use(env):  # it is left open, for the sake of its first user
@@ -120,6 +133,8 @@ class EnvBuilder:
     def _make(self, given: dict[str, Any]) -> Any:
         key = "env.kwargs" if self.config.env.kwargs else "env.id"
         maker: Any = self._source if self.spec is None else partial(gym.make, self.spec)
+        if isinstance(maker, Task):
+            maker = partial(maker, self._count)
         try:
             return construct(partial(maker, **given), key, self._kwargs)
         except ConfigError as error:
@@ -166,7 +181,7 @@ class EnvBuilder:
 
 def check_source(source: Any, evaluating: bool) -> None:
     """Refuse a value of `env=`, or of `eval_env=`, from which no env can be built."""
-    if source is None or callable(source) or isinstance(source, VectorEnv):
+    if source is None or callable(source) or is_whole_batch(source):
         return
     argument, key = ("eval_env", "eval.env.id") if evaluating else ("env", "env.id")
     if isinstance(source, str):

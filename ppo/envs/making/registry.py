@@ -19,6 +19,7 @@ from ppo.config.keys import Config
 from ppo.config.references import import_module, import_object, is_importable
 from ppo.envs.making import old_gym
 from ppo.envs.making.arguments import typed_arguments
+from ppo.envs.simulators.table import find_task
 from ppo.errors import ConfigError, did_you_mean
 from ppo.system.extras import require
 
@@ -39,7 +40,7 @@ _SIMULATORS = (
 
 
 def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
-    """The registration of `env.id`, or the class or function that it names."""
+    """The registration of `env.id`, or the class, function or simulator's task that it names."""
     env_id = config.env.id
     if env_id is None:
         raise ConfigError("this key is required, for example env.id=CartPole-v1", "env.id")
@@ -62,6 +63,8 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
     if spec is None and not module_name and importlib.util.find_spec("ale_py"):
         importlib.import_module("ale_py")  # older ids, such as Breakout-v0, bear no mark
         spec = _registered(name)
+    if (task := find_task(name, config)) is not None:
+        return task
     if spec is None:
         known = [*gym.registry, *(dir(module) if module_name else [])]
         hint = old_gym.hint_for_id(name) or did_you_mean(_latest_version(name), known)
@@ -105,6 +108,8 @@ def construct(factory: Callable[..., Any], key: str, kwargs: dict[str, Any], *ar
     """Call an env's or a wrapper's constructor, and blame the config key `key` if it refuses."""
     try:
         return factory(*args, **kwargs)
+    except ConfigError:  # from a simulator's task, which names the key itself
+        raise
     except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
         cause = describe_failure(error)
         key = next((f"{key}.{name}" for name in kwargs if f"'{name}'" in cause), key)

@@ -59,8 +59,8 @@ class WorkerProcess:
         return reply
 
     def _next_message(self) -> worker.Reply | PPOError | PPOWarning | None:
-        self._wait()
         try:
+            self._wait()  # on Windows, even polling a dead worker's pipe raises
             message = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
             raise self._death() from None

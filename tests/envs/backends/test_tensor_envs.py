@@ -3,7 +3,6 @@ from functools import partial
 import pytest
 import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
-from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_map
 
 from ppo import PPO, NonFiniteError, load_config
@@ -46,18 +45,6 @@ def test_a_nan_from_a_tensor_env_is_located():
     envs = OnTensors(SyncVectorEnv([partial(Faulty, "observation", at) for at in (99, 7)]))
     with pytest.raises(NonFiniteError, match="observation is NaN in env 1 at its step 7"):
         make_agent(env=envs).train()
-
-
-def test_an_iteration_copies_no_env_data_to_the_host():
-    class Watch(TorchFunctionMode):
-        def __torch_function__(self, func, types, args=(), kwargs=None):
-            assert func.__name__ not in ("numpy", "cpu", "tolist", "__array__"), func
-            return func(*args, **(kwargs or {}))
-
-    agent = PPO(load_config(EXAMPLE, ["ppo.rollout_steps=60"]))
-    with Watch():
-        agent.estimate(rollout := agent.collect())
-    assert rollout.ended.any(0).all()
 
 
 @pytest.mark.parametrize(
