@@ -64,25 +64,27 @@ def plan(device: str, scratch: Path) -> list[Part]:
     rehearsal = device == "cpu"
     train = ["-m", "ppo.train", "cartpole", "ppo.total_steps=2e4", "eval.test_episodes=10"]
     train += [f"run.device={device}", f"run.engine={'eager' if rehearsal else 'graph'}"]
-    tests = ["-m", "pytest", "-v", "-p", "no:cacheprovider", "tests/engines/test_cuda.py"]
-    if rehearsal:
-        tests.append("tests/engines/test_device.py")  # the CUDA tests all skip themselves
+    tests = ["-m", "pytest", "-v", "-p", "no:cacheprovider", "tests/cuda"]
+    tests += ["-m", "not soak and not emulated"]  # a rehearsal runs the others on an emulated GPU
     if importlib.util.find_spec("xdist"):
         tests += ["-p", "xdist.plugin", "-n", "auto", "--maxprocesses", "4"]
     else:
         print("pytest-xdist is missing, so the tests will run one at a time.")
     pixels = ["-m", "benchmarks.speed", "pixels", "--device", device, "--rounds", "3", "--brief"]
+    pixels += ["--goal", "3"]
+    races = ["-m", "benchmarks.gpu", "--device", device]
     peer = {
         "stable-baselines3": "stable_baselines3",
         "ale-py": "ale_py",
         "opencv-python-headless": "cv2",
     }
     return [
-        Part("device", 30, ["-c", _PROBE, device], essential=True),
-        Part("training", 40, [*train, f"run.dir={scratch / 'run'}"]),
-        Part("engine speed", 70, ["-m", "benchmarks.gpu", "--device", device]),
-        Part("pixels against SB3", 100, pixels, peer),
-        Part("tests", 200, tests, {"pytest": "pytest"}),
+        Part("device", 20, ["-c", _PROBE, device], essential=True),
+        Part("training", 30, [*train, f"run.dir={scratch / 'run'}"]),
+        Part("engine speed", 60, [*races, "engines"]),
+        Part("against rsl_rl", 50, [*races, "rsl_rl"], {"rsl-rl-lib": "rsl_rl"}),
+        Part("pixels against SB3", 90, pixels, peer),
+        Part("tests", 180, tests, {"pytest": "pytest"}),
     ]
 
 

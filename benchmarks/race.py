@@ -56,3 +56,11 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
     for row in [header, ["-" * width for width in widths], *rows]:
         print("| " + " | ".join(map(str.ljust, row, widths)) + " |", flush=True)
     print()
+
+
+def print_goal(peer: str, ratio: float, goal: float, device: str) -> None:
+    """Say whether a ratio of speeds reaches its goal on a GPU. A rehearsal has none."""
+    verdict = f"goal {goal:g}: {'met' if ratio >= goal else 'MISSED'}"
+    if device == "cpu":
+        verdict = "on the CPU"
+    print(f"{ratio:.2f} x {peer} ({verdict})", flush=True)

@@ -9,7 +9,7 @@ from importlib.util import find_spec
 
 from benchmarks.contender import run_ours
 from benchmarks.peers import run_rltools, run_sb3, run_sbx
-from benchmarks.race import Figures, print_table, race
+from benchmarks.race import Figures, print_goal, print_table, race
 from benchmarks.workloads import WORKLOADS, Workload
 
 
@@ -69,6 +69,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="the least length of a turn")
     parser.add_argument("--brief", action="store_true", help="race three trainers, as on a GPU")
     parser.add_argument("--compiled", action="store_true", help="race that engine too")
+    parser.add_argument("--goal", type=float, help="the ratio to SB3 that a GPU should reach")
     arguments = parser.parse_args()
     if unknown := set(arguments.workloads) - set(WORKLOADS):
         parser.error(f"no workload is named {min(unknown)}")
@@ -84,6 +85,8 @@ def main() -> None:
         header = [name, "how", "steps/s", "x SB3", "start-up", "peak memory"]
         header += ["env / acting / update", "x floor"]
         print_table(header, [row(*result, peer, work, rate) for result in results.items()])
+        if arguments.goal:
+            print_goal("SB3", results["ppo"]["speed"] / peer, arguments.goal, arguments.device)
 
 
 if __name__ == "__main__":

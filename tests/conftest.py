@@ -49,3 +49,8 @@ def gpu():
     """An emulated GPU, also on a machine that has a real one."""
     with emulating() as machine:
         yield machine
+
+
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames:
+        item.add_marker("emulated")

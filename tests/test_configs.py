@@ -1,5 +1,6 @@
 import importlib.util
 import math
+import re
 
 import pytest
 
@@ -9,12 +10,16 @@ from tests.harness import column
 
 # What a config's env needs, by the extra that its comment names.
 MODULES = {"atari": "ale_py", "box2d": "Box2D", "minigrid": "minigrid", "mujoco": "mujoco"}
+# A simulator takes minutes to start; tests/envs/simulators has those that are installed.
+SIMULATOR = re.compile("(brax|isaaclab|maniskill|mjlab|playground) extra")
 
 
 @pytest.mark.filterwarnings("ignore:.*were cut off")
 @pytest.mark.parametrize("name", shipped_configs())
 def test_a_shipped_config_trains_for_two_iterations(name):
     text, config = shipped_configs()[name].read_text(), load_config(name)
+    if SIMULATOR.search(text):
+        pytest.skip("needs a simulator")
     for extra, module in MODULES.items():
         if f"{extra} extra" in text and not importlib.util.find_spec(module):
             pytest.skip(f"needs the {extra} extra")

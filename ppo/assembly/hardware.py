@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -47,20 +48,19 @@ class Hardware:
 def _allowing_tf32(allowed: bool) -> Iterator[None]:
     """Allow or forbid TF32 in matrix products for a block. Convolutions keep torch's setting.
 
-    torch has an older switch and a newer one. Reading the older raises once they disagree, and
-    Inductor does read it. So we read the newer, and write the older, which sets both.
+    torch has an older switch, and newer ones for each backend. Reading the older raises once they
+    disagree, and Inductor does read it. So we read the newer, and write the older, which sets all.
     """
-    matmul = torch.backends.cuda.matmul
-    before = matmul.fp32_precision
-    if allowed == (before == "tf32"):
-        yield
-        return
-    matmul.allow_tf32 = allowed
+    on_gpu: Any = torch.backends.cuda.matmul
+    on_cpu: Any = torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = on_gpu.fp32_precision, on_cpu.fp32_precision
+    older = "medium" if "bf16" in before else "high" if "tf32" in before else "highest"
+    torch.set_float32_matmul_precision("high" if allowed else "highest")
     try:
         yield
     finally:
-        matmul.allow_tf32 = not allowed
-        matmul.fp32_precision = before
+        torch.set_float32_matmul_precision(older)
+        on_gpu.fp32_precision, on_cpu.fp32_precision = before
 
 
 @contextmanager

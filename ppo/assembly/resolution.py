@@ -64,6 +64,7 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
         image_side=max(sides, default=0),
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
+        simulator=envs.is_simulator,
         roles_without_camera=tuple(
             role for role, images in seen.items() if not any(image.is_large for image in images)
         ),

@@ -20,6 +20,7 @@ NATURE_CNN = [  # Mnih et al. 2015
 LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
 _SEQUENCE_LENGTH = 16
 _EVALUATIONS = 10
+_EPISODES_BETWEEN_EVALUATIONS = 4  # in each env of a simulator
 _SHORT_RUN = 150_000  # steps
 _LEAST_ROLLOUT_STEPS = 32
 _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
@@ -39,6 +40,7 @@ class EnvFacts:
     time_limit: int | None
     roles_without_camera: tuple[str, ...] = ()  # "policy" or "value", if it reads no large image
     channels: bool = False  # some part of the observation has three axes or more
+    simulator: bool = False
 
     @property
     def large_images(self) -> bool:
@@ -73,7 +75,10 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         raise ConfigError("symbols cannot be grayed or resized", "network.image_symbols")
     if facts.large_images and "policy" not in network.model_fields_set:
         config = _with_nature_cnn(config, facts)
-    config = fill(config, "eval", every=max(evaluation.every, ppo.total_steps // _EVALUATIONS))
+    every = max(evaluation.every, ppo.total_steps // _EVALUATIONS)
+    if facts.simulator and facts.time_limit is not None:  # an evaluation plays all its envs
+        every = max(every, _EPISODES_BETWEEN_EVALUATIONS * facts.time_limit * config.env.num_envs)
+    config = fill(config, "eval", every=every)
     if evaluation.max_episode_steps is None and facts.time_limit is not None:
         # Without a time limit it stays open, and follows the episodes that training sees.
         config = config.replace("eval", max_episode_steps=max(facts.time_limit, STEP_CAP))

@@ -327,7 +327,9 @@ class EvalConfig(Section):
     ] = "own"
     """Where evaluation [gets its envs](envs.md#an-env-that-exists-once): `own` builds separate
     ones, `training` borrows the training envs, and `none` evaluates nothing."""
-    every: Annotated[CountOrZero, DefaultIs("a tenth of the run, at least 10,000")] = 10_000
+    every: Annotated[
+        CountOrZero, DefaultIs("a tenth of the run, at least 10,000; simulators more")
+    ] = 10_000
     """Steps between [evaluations](runs.md#evaluation); 0 leaves only the final test."""
     episodes: Annotated[Count, DefaultIs("10; simulators one for each env")] = 10
     """Episodes per evaluation."""

@@ -24,8 +24,8 @@ def summary(capfd):
 def test_the_budgets_fit_into_eight_minutes_and_the_test_files_exist(device):
     parts = plan(device, Path())
     assert sum(part.seconds + 2 * GRACE_SECONDS for part in parts) <= 8 * 60 - 10
-    files = [word for word in parts[-1].arguments if word.endswith(".py")]
-    assert {(ROOT / name).is_file() for name in files} == {True}
+    files = [word for word in parts[-1].arguments if word.startswith("tests/")]
+    assert {(ROOT / name).is_dir() for name in files} == {True}
 
 
 def test_a_missing_optional_package_skips_its_part_by_name(capfd):
@@ -37,7 +37,7 @@ def test_a_missing_optional_package_skips_its_part_by_name(capfd):
 
 
 def test_without_optional_packages_the_plan_still_trains(monkeypatch, capfd):
-    for module in "pytest", "xdist", "stable_baselines3", "ale_py", "cv2", "mujoco":
+    for module in "pytest", "xdist", "stable_baselines3", "ale_py", "cv2", "mujoco", "rsl_rl":
         monkeypatch.setitem(sys.modules, module, None)
     parts = plan("cuda", Path())
     assert "pytest-xdist is missing" in capfd.readouterr().out
@@ -45,6 +45,7 @@ def test_without_optional_packages_the_plan_still_trains(monkeypatch, capfd):
     assert [part.name for part in parts if not part.needs] == ["device", "training", "engine speed"]
     assert run_parts([part for part in parts if part.needs]) == 0
     assert summary(capfd) == [
+        "skipped: needs rsl-rl-lib",
         "skipped: needs stable-baselines3, ale-py, opencv-python-headless",
         "skipped: needs pytest",
     ]

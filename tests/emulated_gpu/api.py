@@ -1,5 +1,6 @@
 """The parts of torch's Python API that name a device, replaced by emulated ones."""
 
+import os
 from contextlib import contextmanager
 from functools import partial
 from types import SimpleNamespace
@@ -8,6 +9,7 @@ import pytest
 import torch
 import torch._dynamo  # which the modes would import later, with the replacements in place
 
+from ppo.engines import effects, recording
 from tests.emulated_gpu import graphs
 from tests.emulated_gpu.machine import (
     CpuGenerator,
@@ -39,8 +41,19 @@ def emulating(gpus=1):
         for owner, members in replacements.items():
             for name, member in members.items():
                 patch.setattr(owner, name, member)
+        _hide_from_the_engines(patch)
         with operations, Calls(operations):
             yield machine
+
+
+def _hide_from_the_engines(patch):
+    """The emulator is a part of torch, and no code of the user's whose effects must be watched."""
+
+    def is_users(module, real=effects.is_users):
+        return real(module) and not str(module).startswith(__package__)
+
+    patch.setattr(effects, "is_users", is_users)
+    patch.setattr(recording, "_NOT_THE_STEP", (*recording._NOT_THE_STEP, os.path.dirname(__file__)))
 
 
 def _tensor_members(machine, operations):
@@ -184,6 +197,7 @@ def _cuda_members(machine):
         "set_device": set_device,
         "device": on_device,
         "get_device_name": lambda device=None: machine.name,
+        "get_device_capability": lambda device=None: (9, 0),
         "get_device_properties": lambda device: SimpleNamespace(uuid=f"GPU-{place(device)}"),
         "mem_get_info": lambda device=None: (machine.free_memory, 80 * 10**9),
         "memory_reserved": lambda device=None: 0,

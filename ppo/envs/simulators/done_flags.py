@@ -5,6 +5,7 @@ These are rsl_rl's `VecEnv`s, among them MuJoCo Playground's `RSLRLBraxWrapper`,
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -79,6 +80,10 @@ class DoneFlags(Simulator):
                 set_step_counts(state, ages)
                 return True
         return super().set_ages(ages)
+
+    def close(self, **kwargs: Any) -> None:
+        with suppress(AttributeError):  # Brax's wrapper inherits a close() that it never sets up
+            super().close()
 
     def _autoreset_mode(self) -> AutoresetMode:
         return AutoresetMode.SAME_STEP

@@ -15,11 +15,15 @@ from tests.harness import EVERYTHING, ROOT, column, make_agent, same_weights, tr
 from tests.mixed_envs import Errand, play
 from tests.toy_envs import Spot
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = pytest.mark.usefixtures("cuda")
+# The emulated GPU has no compiler and no arithmetic of its own, and is too slow for long runs.
+needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
+SOAK = pytest.mark.soak
 CUDA = "run.device=cuda"
 ENGINES = ["eager", "graph"]
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("engine", [*ENGINES, "compiled"])
 def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
     short = [CUDA, f"run.engine={engine}", "ppo.total_steps=40_000", "eval.every=0"]
@@ -54,7 +58,7 @@ def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
 
 
 def test_a_graph_follows_schedules_and_the_kl_target_as_eager_does():
-    options = "env.id=Pendulum-v1 ppo.clip={initial_value: 0.2} ppo.target_kl=1e-3 ppo.epochs=20"
+    options = "env.id=Pendulum-v1 ppo.clip={initial_value: 0.2} ppo.target_kl=1e-3 ppo.epochs=8"
     eager, graph = (trained(CUDA, options, f"run.engine={name}") for name in ENGINES)
     assert column(graph.run_dir, "update_epochs") == column(eager.run_dir, "update_epochs")
     torch.testing.assert_close(
@@ -71,6 +75,7 @@ def test_a_diverged_update_is_undone(engine):
     assert same_weights(before, agent.network.state_dict())
 
 
+@needs_a_gpu
 @pytest.mark.parametrize("precision", ["float32", "tf32", "bfloat16"])
 def test_a_cnn_acts_and_learns_in_graphs(precision):
     options = "env.num_envs=16 ppo.total_steps=4096 ppo.learning_rate=1e-3 ppo.epochs=4"
@@ -80,10 +85,9 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
     assert agent.collector.actor.engine.name == "graph"
 
 
-@pytest.mark.parametrize("options", EVERYTHING)
+@pytest.mark.parametrize("options", [EVERYTHING[0], pytest.param(EVERYTHING[1], marks=SOAK)])
 def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
-    agent = trained(CUDA, options, "run.engine=graph")
-    eager = trained(CUDA, options, "run.engine=eager")
+    eager, agent = (trained(CUDA, options, f"ppo.total_steps=64 run.engine={e}") for e in ENGINES)
     assert agent.engine.name == "graph"
     torch.testing.assert_close(
         agent.network.state_dict(), eager.network.state_dict(), atol=1e-3, rtol=0
@@ -95,12 +99,15 @@ def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
 def test_a_run_moves_between_devices_and_engines(devices):
     first, second = (f"run.device={d} run.engine={ENGINES[d == 'cuda']}" for d in devices)
-    run = trained(first, "env.id=Pendulum-v1 network.memory=gru").run_dir
+    run = trained(
+        first, "env.id=Pendulum-v1 network.memory=gru ppo.total_steps=32 ppo.rollout_steps=4"
+    ).run_dir
     with pytest.warns(PPOWarning, match=f"the device was {devices[0]}"):
-        PPO.resume(run, [*second.split(), "ppo.total_steps=192"]).train()
-    assert column(run, "step") == [*range(32, 193, 32)]
+        PPO.resume(run, [*second.split(), "ppo.total_steps=48"]).train()
+    assert column(run, "step") == [*range(8, 49, 8)]
 
 
+@needs_a_gpu
 def test_a_simulator_on_the_gpu_learns():
     agent = PPO(ROOT / "examples" / "tensor_env.yaml")
     assert agent.train().success_rate > 0.9

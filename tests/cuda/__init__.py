@@ -1,0 +1,1 @@
+"""The CUDA paths. Tests with the `cuda` fixture use a real GPU where there is one."""
