@@ -1,6 +1,7 @@
 """What the graph engine refuses, and what a capture that fails leaves behind."""
 
 import gc
+import threading
 from contextlib import contextmanager
 
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 from ppo import PPO, PPOError, PPOWarning
 from ppo.engines import graph, recording
+from ppo.system.torch_compat import compile_with_inductor
 from tests.harness import make_agent, same_weights, trained
 
 AUTO = "run.device=cuda ppo.total_steps=64"
@@ -101,3 +103,26 @@ def test_each_weight_begins_at_16_bytes_and_learns_as_it_would_unpadded(cuda):
     assert {weight.storage_offset() % 4 for weight in cpu.network.parameters()} != {0}
     weights = gpu.network.state_dict(), cpu.network.state_dict()
     torch.testing.assert_close(*weights, check_device=False, atol=1e-4, rtol=1e-3)
+
+
+def test_a_refusal_in_autograds_own_thread_is_still_explained():
+    errors = []
+    thread = threading.Thread(target=lambda: errors.append(recording.host_read_error()))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(recording, "_NOT_THE_STEP", ("",))  # as if every frame were torch's
+        thread.start()
+        thread.join()
+    assert str(errors[0]).startswith("its backward pass depends on a tensor's values")
+
+
+def test_inductor_gets_its_cpu_wrapper_only_if_every_input_is_on_the_cpu(gpu, monkeypatch):
+    from torch._inductor import compile_fx
+
+    def compile_nothing(graph, inputs, kernels, options, table):
+        wrappers.append(options["cpp_wrapper"])
+
+    wrappers = []
+    monkeypatch.setattr(compile_fx, "compile_fx", compile_nothing)
+    for device in "cpu", "cuda":
+        compile_with_inductor(None, [torch.tensor(0.5), torch.ones(2, device=device)])
+    assert wrappers == [True, False]

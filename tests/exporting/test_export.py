@@ -58,6 +58,7 @@ def test_onnxruntime_plays_the_policys_episodes_without_torch_or_ppo(env, option
     assert main(["export", str(run), "--format", "onnx", "-o", "policy.onnx"]) == 0
     assert "It acts as load_policy does" in capsys.readouterr().out
     assert str(ROOT).encode() not in Path("policy.onnx").read_bytes()
+    assert pytest.importorskip("onnx").load("policy.onnx").opset_import[0].version == 20
     done = python(ROOT / "tests/exporting/player.py", "policy.onnx", env)
     assert done.returncode == 0, done.stderr
     policy = load_policy(run)
