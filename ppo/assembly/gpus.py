@@ -23,7 +23,8 @@ def claim_gpu(requested: str, ranks: int = 1) -> None:
         return
     count = torch.cuda.device_count()
     index = int(named) if named else (number or 0) % count
-    if index < count:  # otherwise choose_hardware names the mistake
+    # Setting a device takes memory on it, which a run that ends up on the CPU should not.
+    if index < count and index != torch.cuda.current_device():
         torch.cuda.set_device(index)
 
 

@@ -125,7 +125,7 @@ def _hide_privileged_parts(config: Config, space: Space) -> Config:
 
 
 def _fit_to_simulator(config: Config, envs: Backend, ranks: int) -> Config:
-    """Evaluate on the one simulator that a process can have, with an episode in each env."""
+    """Let evaluation borrow all of a simulator's envs. Warn if they are not as many as written."""
     if "num_envs" in config.env.model_fields_set and config.env.num_envs != envs.num_envs * ranks:
         warn(
             f"env.num_envs is {config.env.num_envs}, but the simulator was built with "

@@ -140,6 +140,8 @@ class EnvConfig(Section):
     terminal_on_life_loss: bool = False
     """For learning only, end the return when `info["lives"]` falls. The game and its score go
     on."""
+    stagger: bool = True
+    """Begin a simulator's training episodes [at different ages](simulators.md#evaluation)."""
     stuck: StuckConfig = StuckConfig()
     step_timeout: Annotated[Positive | None, Incidental] = 300
     """Seconds after which an env in a worker counts as [hung](reliability.md#simulators-that-fail);

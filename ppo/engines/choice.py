@@ -27,7 +27,7 @@ class EngineChoice:
     alternatives: tuple[str, ...] = ()  # the engines to try, in order, if this one cannot be built
 
 
-EAGER = EngineChoice(FALLBACK, "it is too small a part of the run")
+EAGER = EngineChoice(FALLBACK, "no faster engine is built for this step")
 
 
 def choose_engine(

@@ -46,9 +46,9 @@ class Step:
     crashed: Array | None = None
     # What a simulator logs, by name: a number, or one for each env, with NaN for those left out.
     terms: dict[str, Array] = field(default_factory=dict)
-    # Bools: the episode ran out of time early, because of `Backend.stagger`. It has no score.
-    # None if none can have.
-    shortened: Array | None = None
+    # Bools: an episode has ended whose score would mislead, since a simulator's episodes were
+    # staggered. None if there can be no such episode.
+    unscored: Array | None = None
     # Bools: terminated or truncated.
     ended: Array = field(init=False)
 
@@ -73,7 +73,7 @@ class Step:
             read = fields.parts | {"info": info.parts, "terms": terms.parts}
             function(Step(next_observations=None, observations=None, **read), *rest)
 
-        names = ("rewards", "terminated", "truncated", "started", "shortened")
+        names = ("rewards", "terminated", "truncated", "started", "unscored")
         fields = {name: getattr(self, name) for name in names}
         when_read(rebuild, *map(ArrayDict, (fields, self.info, self.terms)), *others)
 
@@ -167,8 +167,11 @@ class Backend(ABC):
     def close(self) -> None:
         """Release the envs. It may be called more than once."""
 
-    def stagger(self, seed: int) -> None:  # noqa: B027
-        """After a reset, spread the envs' next time-outs evenly over an episode, if it can."""
+    def begin_training(self, seed: int, mid_run: bool) -> None:  # noqa: B027
+        """Take note that the last reset was for training, and perhaps stagger its episodes.
+
+        `mid_run` says that the run has trained before, and has been evaluated or resumed since.
+        """
 
     def state_dict(self) -> dict[str, Any]:
         """The data from which `load_state_dict` brings new envs to this point of their episodes."""

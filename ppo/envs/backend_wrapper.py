@@ -52,8 +52,8 @@ class BackendWrapper(Backend):
     def restart(self, envs: Array) -> Array:
         return self.inner.restart(envs)
 
-    def stagger(self, seed: int) -> None:
-        self.inner.stagger(seed)
+    def begin_training(self, seed: int, mid_run: bool) -> None:
+        self.inner.begin_training(seed, mid_run)
 
     def close(self) -> None:
         self.inner.close()

@@ -39,14 +39,17 @@ class TermReader:
     def _mean_if_new(self, name: str, value: Any, ended: Array) -> Array:
         """Return the value's mean, or NaN if it is left over from an earlier step.
 
-        Isaac Lab renews its log only when an episode ends.
+        Isaac Lab renews its log only when an episode ends. So on the other steps, the very object
+        that was seen last is taken to be left over.
         """
-        is_old, self._last_seen[name] = value is self._last_seen.get(name), value
-        if not arrays.is_tensor(value):
-            mean = np.asarray(np.mean(value), float)
-        else:
+        is_same_object = value is self._last_seen.get(name)
+        self._last_seen[name] = value
+        mean: Array
+        if arrays.is_tensor(value):
             mean = value.detach().float().mean()
-        if not is_old or type(value) is int:  # equal small ints are always one object
+        else:
+            mean = np.asarray(np.mean(value), float)
+        if not is_same_object or type(value) is int:  # a new int may well be the old object
             return mean
         mean = arrays.convert(mean, ended, float)
         return arrays.namespace(ended).where(ended.any(), mean, math.nan)

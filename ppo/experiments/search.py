@@ -54,7 +54,7 @@ def _repeat_cut_off_trials(study: optuna.Study, sweep: Sweep) -> None:
 def _run_workers(study: optuna.Study, sweep: Sweep) -> None:
     """Run workers until the budget is spent. One that dies fails its trial and is replaced."""
     left = max(sweep.settings.trials - len(counted_trials(study)), 0)
-    size = min(sweep.settings.workers or default_size(sweep.base.run.device), left)
+    size = min(sweep.settings.workers or default_size(sweep.base), left)
     print(printable(f"{left} trials to go in {sweep.folder}, {size} at a time."), flush=True)
     with Processes(size) as processes:
         for _ in range(size):

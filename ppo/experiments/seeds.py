@@ -46,7 +46,8 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
     """Train the unfinished seeds, or with overrides all, `jobs` at a time; then print a table."""
     runs = seed_runs(folder)
     waiting = [run for run in runs if overrides or read_facts(run).get("status") != "finished"]
-    size = min(jobs or default_size(_device_of(runs[0], overrides)), len(waiting))
+    jobs = jobs or default_size(load_config(runs[0] / "config.yaml", overrides))
+    size = min(jobs, len(waiting))
     print(printable(f"Training {len(waiting)} seeds in {folder}, {size} at a time."), flush=True)
     failed = []
     try:
@@ -74,11 +75,6 @@ def train_seeds(folder: Path, overrides: Sequence[str], jobs: int | None) -> Non
     except (KeyboardInterrupt, PPOError) as error:
         error.add_note(f"  resume with:  python -m ppo.train --resume {shell_word(folder)}")
         raise
-
-
-def _device_of(run: Path, overrides: Sequence[str]) -> str:
-    """Return a seed's `run.device`."""
-    return load_config(run / "config.yaml", overrides).run.device
 
 
 def _train_one(run: Path, overrides: Sequence[str]) -> int:

@@ -11,19 +11,22 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import Any, Self
 
+from ppo.config.keys import Config
+from ppo.envs.simulators.table import looks_like_a_task
 from ppo.system.machine import NUMBER_VARIABLE, SHARE_VARIABLE, exit_with_parent, usable_cpus
 
 _TERMINATE_KILLS = sys.platform == "win32"  # elsewhere it sends SIGTERM, which can be handled
 
 
-def default_size(device: str) -> int:
-    """Return how many trainers to run at a time: one for each CPU, or for each GPU they ask for."""
-    if not device.startswith("cuda"):
+def default_size(config: Config) -> int:
+    """Return how many trainers to run at a time: one for each CPU, or for each GPU they need."""
+    device = config.run.device
+    if device == "cpu" or (device == "auto" and not looks_like_a_task(config.env.id)):
         return usable_cpus()
     import torch  # which the parent of trainers otherwise never needs
 
-    gpus = torch.cuda.device_count() if device == "cuda" else 1
-    return min(max(gpus, 1), usable_cpus())
+    gpus = 1 if device.startswith("cuda:") else torch.cuda.device_count()
+    return min(gpus or usable_cpus(), usable_cpus())
 
 
 class Processes:

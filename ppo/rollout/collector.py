@@ -117,7 +117,7 @@ class Collector:
         if observations is None:
             with self._waits.on(lambda: "waiting for the envs to reset"):
                 observations = self.envs.reset(self._seed)
-        self.envs.stagger(self._seed)
+        self.envs.begin_training(self._seed, mid_run=arrays.any_true(self._runner.env_steps > 0))
         self._seed += self.envs.num_envs * self._ranks.size
         self._runner.begin(observations)
         self._begin_playing()

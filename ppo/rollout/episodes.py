@@ -80,7 +80,7 @@ class Scorekeeper:
     def record(self, step: Step, counted: Array) -> Array:
         """Add a step of the `counted` envs, and return which of them finished an episode.
 
-        The episode of an env that crashed is dropped, and so is one that was shortened.
+        The episode of an env that crashed is dropped, and so is an `unscored` one.
         """
         if step.crashed is not None:
             self.abandon(step.crashed)
@@ -94,9 +94,9 @@ class Scorekeeper:
         for name, values in step.terms.items():
             self._terms.setdefault(name, []).append(np.ravel(values))
         ended = step.ended & counted
-        if step.shortened is not None:
-            self.abandon(step.shortened)
-            ended &= ~step.shortened
+        if step.unscored is not None:
+            self.abandon(step.unscored)
+            ended &= ~step.unscored
         if arrays.any_true(ended):
             self.finish(ended, step)
         return ended

@@ -8,7 +8,7 @@ from ppo.experiments.side_by_side import default_size
 from ppo.system.machine import NUMBER_VARIABLE
 from tests.cuda.envs import Corridors
 from tests.emulated_gpu import emulating
-from tests.harness import make_agent, trained
+from tests.harness import make_agent, tiny_config, trained
 
 backends = torch.backends
 
@@ -45,6 +45,7 @@ def test_a_scripts_own_precision_is_given_back(gpu, matmul):
     assert torch.get_float32_matmul_precision() == "medium"
 
 
+@pytest.mark.emulated
 def test_an_env_that_asks_for_cuda_lands_on_the_gpu_of_the_run():
     with emulating(gpus=2):
         agent = make_agent("run.device=cuda:1", env=Corridors)
@@ -52,6 +53,7 @@ def test_an_env_that_asks_for_cuda_lands_on_the_gpu_of_the_run():
         assert agent.device.index == 1
 
 
+@pytest.mark.emulated
 def test_seeds_and_trials_take_the_gpus_in_turn(monkeypatch):
     monkeypatch.setattr("ppo.experiments.side_by_side.usable_cpus", lambda: 16)
     with emulating(gpus=2):
@@ -60,7 +62,8 @@ def test_seeds_and_trials_take_the_gpus_in_turn(monkeypatch):
             monkeypatch.setenv(NUMBER_VARIABLE, str(number))
             taken.append(make_agent("run.device=auto", env=Corridors).device.index)
         assert taken == [0, 1, 0]
-        assert [default_size(device) for device in ("cuda", "cuda:1", "auto")] == [2, 1, 16]
+        runs = "cuda", "cuda:1", "auto", "auto env.id=Mjlab-Any", "cpu env.id=Mjlab-Any"
+        assert [default_size(tiny_config(f"run.device={run}")) for run in runs] == [2, 1, 16, 2, 16]
 
 
 def test_a_rollout_must_fit_in_the_memory_that_is_free(gpu):

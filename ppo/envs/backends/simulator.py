@@ -25,7 +25,11 @@ class SimulatorBackend(VectorBackend):
     """Adds what simulators share: episodes that time out at different steps, and finite horizons.
 
     Thousands of envs that were reset together would stay in step, so that each short rollout
-    showed only one phase of an episode. `stagger` lets them begin at different ages.
+    showed only one phase of an episode. So training begins their episodes at different ages.
+
+    Those first episodes are cut short, and until one time limit has passed, only the failures among
+    the later ones can have ended. In mid-run that would look like a collapse, both in the logs and
+    to a curriculum. So neither gets to see that time, nor the evaluation before it.
     """
 
     name, is_simulator = "simulator", True
@@ -35,42 +39,59 @@ class SimulatorBackend(VectorBackend):
         super().__init__(envs, config, owned)
         self.reason, self.time_limit = envs.family, envs.time_limit
         self._final_observation_advice = envs.final_observation_advice
-        self._has_finite_horizon = envs.has_finite_horizon
-        self._began_old: Array | None = None  # bools: still in an episode that `stagger` has aged
+        self._has_finite_horizon, self._staggers = envs.has_finite_horizon, config.env.stagger
+        self._began_old: Array | None = None  # bools: still in an episode that began at some age
+        self._settling = 0  # the steps until episodes count again
 
     def reset(self, seed: int) -> Array:
-        self._began_old = None
+        self._began_old, self._settling = None, 0
+        self.envs.hold_curriculum(True)
         return super().reset(seed)
 
-    def stagger(self, seed: int) -> None:
-        if self.time_limit is None:
-            return
-        places = np.random.default_rng(seed).permutation(self.num_envs)
-        ages = places * self.time_limit // self.num_envs
-        if self.envs.set_ages(ages):
-            self._began_old = arrays.convert(ages > 0, self._latest, bool)
+    def begin_training(self, seed: int, mid_run: bool) -> None:
+        if self._staggers and self.time_limit is not None:
+            places = np.random.default_rng(seed).permutation(self.num_envs)
+            ages = places * self.time_limit // self.num_envs
+            if ages.any() and self.envs.set_ages(ages):
+                self._began_old = arrays.convert(ages > 0, self._latest, bool)
+                self._settling = self.time_limit - 1 if mid_run else 0
+        self.envs.hold_curriculum(self._settling > 0)
 
     def step(self, actions: Array) -> Step:
         step = super().step(actions)
+        if self._settling:
+            step.unscored, step.terms = step.ended, {}
+            self._settling -= 1
+            self.envs.hold_curriculum(self._settling > 0)
         if self._has_finite_horizon:
-            step.terminated, step.truncated = step.ended, step.truncated & False
+            step.terminated, step.truncated = step.ended, arrays.per_env(step.ended, False)
         return step
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        return state | {"began_old": self._began_old} if state else state
+        return state | {"began_old": self._began_old, "settling": self._settling} if state else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array | None:
         observations = super().load_state_dict(state)
-        saved = state.get("began_old")
-        self._began_old = None if saved is None else arrays.convert(saved, self._latest, bool)
+        began_old, self._settling = state.get("began_old"), state.get("settling", 0)
+        if began_old is not None:
+            self._began_old = arrays.convert(began_old, self._latest, bool)
+        self.envs.hold_curriculum(self._settling > 0)
         return observations
 
+    def close(self) -> None:
+        self.envs.hold_curriculum(False)  # the simulator may be the user's
+        super().close()
+
     def _annotate(self, step: Step, infos: Mapping[str, Any]) -> None:
-        """Mark the shortened episodes too, and leave them out of the terms where that can be."""
+        """Mark the episodes that timed out early, and read the terms of the others."""
         scored = step.ended
         if self._began_old is not None:
-            step.shortened = self._began_old & step.truncated & ~step.terminated
+            step.unscored = self._began_old & step.truncated & ~step.terminated
             self._began_old = self._began_old & ~step.ended
-            scored = scored & ~step.shortened
+            scored = scored & ~step.unscored
         step.terms = self._term_reader.read(infos, scored)
+
+    def _lacks_final_observations(self) -> None:
+        if not self._has_finite_horizon:  # where nothing is bootstrapped
+            super()._lacks_final_observations()

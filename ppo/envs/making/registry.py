@@ -1,6 +1,7 @@
 """Finding the env and the wrappers that a config names. Nothing here imports torch."""
 
 import importlib.util
+import os
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -50,6 +51,8 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
             "env.id=ID or env.id=module:function",
             "env.id",
         )
+    # An env in JAX would otherwise take three quarters of the GPU's memory as it starts.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     module_name, _, name = env_id.rpartition(":")
     if module_name:
         module = import_module(module_name, "env.id", config.python_path)

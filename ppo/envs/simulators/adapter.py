@@ -1,17 +1,18 @@
-"""The base of every simulator's adapter, which alone serves a batched `gymnasium.Env`."""
+"""`Simulator`: the adapter for a user's own batched env, and the base class of the others."""
 
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from gymnasium import spaces
+from gymnasium import Env, Wrapper
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.envs.simulators.foreign_spaces import gymnasium_space
+from ppo.envs.simulators.jax_arrays import from_jax, is_jax_array
 from ppo.errors import ConfigError
 from ppo.spaces.kinds import Space
 
@@ -24,6 +25,8 @@ def nested_envs(env: Any) -> Iterator[Any]:
     """Yield a simulator's wrappers from the outermost, and then the simulator itself."""
     for _ in range(_MOST_WRAPPERS):
         yield env
+        if isinstance(env, Env) and not isinstance(env, Wrapper):
+            return  # whatever envs it holds are its own affair
         fields = getattr(env, "__dict__", {})
         env = fields.get("env", fields.get("_env"))
         if inspect.getattr_static(env, "step", None) is None:
@@ -48,7 +51,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
     """
 
     family = "a batched env"  # for the run's header
-    # What makes it return final observations, if anything does.
+    # Ends the warning that the simulator gives no final observations.
     final_observation_advice = "Return it as info['final_obs'] to bootstrap exactly."
 
     def __init__(self, env: Any, count: int) -> None:
@@ -67,10 +70,10 @@ class Simulator(VectorEnv[Any, Any, Any]):
         if isinstance(env, VectorEnv) or single is None or attribute(env, "num_envs") is None:
             return False
         # Around a batch of one, a wrapper may have taken the batch's axis away.
-        actions = attribute(env, "action_space")
-        if isinstance(actions, spaces.Box) and isinstance(single, spaces.Box):
-            return actions.shape == (attribute(env, "num_envs"), *single.shape)
-        return bool(actions != single)
+        actions, count = attribute(env, "action_space"), attribute(env, "num_envs")
+        if actions is None or getattr(single, "shape", None) is None:
+            return bool(actions != single)
+        return getattr(actions, "shape", None) == (count, *single.shape)
 
     @property
     def unwrapped(self) -> Any:
@@ -109,6 +112,14 @@ class Simulator(VectorEnv[Any, Any, Any]):
             return False
         counts[:] = arrays.convert(ages, counts, int).reshape(counts.shape)
         return True
+
+    def hold_curriculum(self, held: bool) -> None:
+        """Keep a curriculum manager from judging the episodes that end, or let it again."""
+        manager = attribute(self.env, "curriculum_manager")
+        if manager is not None and held:
+            manager.compute = _judge_nothing
+        elif manager is not None and vars(manager).get("compute") is _judge_nothing:
+            del manager.compute
 
     def reset_some(self, indices: Any) -> tuple[Any, dict[str, Any]]:
         """Reset the envs at `indices`, a tensor, and return the observations of all."""
@@ -160,15 +171,11 @@ def plain(value: Any) -> Any:
     """Turn nested mappings, such as a TensorDict, into dicts, and JAX's arrays into tensors."""
     if isinstance(value, Mapping):
         return {key: plain(part) for key, part in value.items()}
-    if is_jax_array(value):
-        import torch
-
-        return torch.from_dlpack(value)  # type: ignore[attr-defined]
-    return value
+    return from_jax(value) if is_jax_array(value) else value
 
 
-def is_jax_array(value: Any) -> bool:
-    return type(value).__module__.startswith("jax") and hasattr(value, "__dlpack__")
+def _judge_nothing(*args: Any, **kwargs: Any) -> None:
+    """Stand in for a curriculum manager's `compute`."""
 
 
 def _copied(value: Any) -> Any:

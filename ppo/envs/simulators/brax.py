@@ -2,11 +2,9 @@
 
 import importlib
 import math
-import os
 import sys
 from typing import Any
 
-import numpy as np
 from gymnasium import Env, registry, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
@@ -14,7 +12,8 @@ from ppo.arrays import Array
 from ppo.config.keys import Config
 from ppo.envs.simulators.adapter import Simulator, StepResult, attribute, nested_envs, plain
 from ppo.envs.simulators.foreign_spaces import space_of
-from ppo.envs.simulators.task import Task, apply_settings, require_known
+from ppo.envs.simulators.jax_arrays import like, to_jax
+from ppo.envs.simulators.task import Task, apply_settings, current_gpu, require_known
 from ppo.errors import ConfigError, warn
 from ppo.spaces.kinds import Space
 from ppo.system.extras import require
@@ -30,6 +29,8 @@ class Brax(Simulator):
 
     def __init__(self, env: Any, count: int, device: Any = None) -> None:
         self._jax = jax = importlib.import_module("jax")
+        if device is None and jax.default_backend() != "cpu":
+            device = _jax_device(current_gpu() or "cuda:0")
         self._device = device
         wrappers = " ".join(type(layer).__name__ for layer in nested_envs(env))
         if "EpisodeWrapper" not in wrappers:
@@ -70,7 +71,8 @@ class Brax(Simulator):
         return plain(state.obs), plain(state.reward), done & ~truncated, truncated, info
 
     def set_ages(self, ages: Array) -> bool:
-        set_step_counts(self._state, ages * self.env.action_repeat)
+        info = self._state.info
+        info["steps"] = like(ages * self.env.action_repeat, info["steps"])
         return True
 
     def _autoreset_mode(self) -> AutoresetMode:
@@ -110,23 +112,11 @@ def _with_training_wrappers(env: Any, episode_length: int = _EPISODE_LENGTH) -> 
     return wrap(_KeepingFinal(env), length, getattr(settings, "action_repeat", 1))
 
 
-def to_jax(tensor: Any) -> Any:
-    return importlib.import_module("jax.dlpack").from_dlpack(tensor.contiguous())
-
-
-def set_step_counts(state: Any, counts: Array) -> None:
-    """Overwrite the steps that Brax's EpisodeWrapper has counted."""
-    steps = state.info["steps"]
-    state.info["steps"] = 0 * steps + np.asarray(counts, steps.dtype)  # on the same device
-
-
 def find(name: str, config: Config) -> Task | None:
     """Find `brax/NAME` or `playground/NAME`."""
     family, _, task = name.partition("/")
     if not task or family not in ("brax", "playground") or name in registry:
         return None
-    # Otherwise JAX takes three quarters of the GPU's memory, and torch is left with the rest.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if family == "brax":
         require("brax", "brax", name, "env.id")
         require_known(task, sorted(importlib.import_module("brax.envs")._envs), "Brax")

@@ -13,9 +13,9 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.envs.simulators.adapter import Simulator, StepResult, attribute, is_jax_array, plain
-from ppo.envs.simulators.brax import set_step_counts, to_jax
+from ppo.envs.simulators.adapter import Simulator, StepResult, attribute, plain
 from ppo.envs.simulators.foreign_spaces import first_row, space_of, unbounded
+from ppo.envs.simulators.jax_arrays import is_jax_array, like, to_jax
 from ppo.errors import ConfigError, PPOError
 from ppo.spaces.kinds import Space
 
@@ -77,7 +77,7 @@ class DoneFlags(Simulator):
     def set_ages(self, ages: Array) -> bool:
         for name in "env_state", "_state":  # in which Playground's and Brax's wrappers keep it
             if "steps" in getattr(state := attribute(self.env, name), "info", ()):
-                set_step_counts(state, ages)
+                state.info["steps"] = like(ages, state.info["steps"])
                 return True
         return super().set_ages(ages)
 

@@ -8,16 +8,17 @@ from typing import Any
 import gymnasium as gym
 
 from ppo.config.keys import Config
-from ppo.envs.simulators.adapter import Simulator, attribute
+from ppo.envs.simulators.adapter import Simulator, StepResult, attribute
 from ppo.envs.simulators.task import Task, apply_settings, require_known, simulator_device
 from ppo.system.extras import require
 
+PREFIXES = ("Isaac-", "IsaacContrib-")
 # Never closed: closing Isaac Sim ends the process, and its launcher does that at exit.
 _LAUNCHED = ExitStack()
 
 
 class IsaacLab(Simulator):
-    """The base class serves both workflows; this one only names the simulator."""
+    """Serves both workflows, which differ in nothing that is seen from outside."""
 
     family = "Isaac Lab"
     final_observation_advice = (
@@ -29,10 +30,22 @@ class IsaacLab(Simulator):
     def recognises(cls, env: Any) -> bool:
         return super().recognises(env) and hasattr(attribute(env, "cfg"), "is_finite_horizon")
 
+    def step(self, actions: Any) -> StepResult:
+        return super().step(_as_columns(actions))
+
+
+def _as_columns(actions: Any) -> Any:
+    """Give each Discrete action the shape [env, 1], as Isaac Lab takes it."""
+    if isinstance(actions, dict):
+        return {key: _as_columns(part) for key, part in actions.items()}
+    if isinstance(actions, tuple):
+        return tuple(map(_as_columns, actions))
+    return actions[:, None] if actions.ndim == 1 else actions
+
 
 def find(name: str, config: Config) -> Task | None:
     """Find one of Isaac Lab's tasks, or one that a module of the user's has registered."""
-    if name.startswith("Isaac-") and name not in gym.registry:
+    if name.startswith(PREFIXES) and name not in gym.registry:
         require("isaaclab", "isaaclab", name, "env.id")
         if not _launches_for_a_task():
             _launch_isaac_sim(simulator_device(config))

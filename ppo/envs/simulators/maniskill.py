@@ -30,7 +30,7 @@ class ManiSkill(Simulator):
     @classmethod
     def recognises(cls, env: Any) -> bool:
         if isinstance(env, VectorEnv):
-            is_batch = attribute(env, "auto_reset") is not None
+            is_batch = attribute(env, "ignore_terminations") is not None
         else:
             is_batch = super().recognises(env)
         return is_batch and is_tensor(attribute(env, "elapsed_steps"))
@@ -42,6 +42,14 @@ class ManiSkill(Simulator):
 
     def ages(self) -> Array | None:
         return attribute(self.env, "elapsed_steps")
+
+    def set_ages(self, ages: Array) -> bool:
+        # Tasks that rebuild the scene, and the drawing tasks, can only reset all envs together.
+        rebuilds, draws = (
+            attribute(self.env, "reconfiguration_freq"),
+            attribute(self.env, "draw_step"),
+        )
+        return not rebuilds and draws is None and super().set_ages(ages)
 
     def reset_some(self, indices: Any) -> Any:
         return self.env.reset(options={"env_idx": indices})

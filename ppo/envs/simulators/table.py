@@ -27,6 +27,12 @@ def find_task(name: str, config: Config) -> Callable[..., Any] | None:
     return next(filter(None, (find(name, config) for find in _FINDERS)), None)
 
 
+def looks_like_a_task(env_id: str | None) -> bool:
+    """Whether an id bears a simulator's mark, as all but ManiSkill's do. Nothing is imported."""
+    name = (env_id or "").rpartition(":")[2]
+    return name.startswith(("Mjlab-", "brax/", "playground/", *isaac_lab.PREFIXES))
+
+
 def adapted(env: Any, count: int) -> Any:
     """Return a simulator in its adapter, and any other env as it is.
 

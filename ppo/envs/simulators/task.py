@@ -31,12 +31,16 @@ class Task:
 
 def simulator_device(config: Config) -> str:
     """Return `env.kwargs.device`, or else this process's GPU if the run may use one."""
+    wanted = config.env.kwargs.get("device") or ("cpu" if config.run.device == "cpu" else None)
+    if wanted in (None, "cuda") and (gpu := current_gpu()):
+        return gpu
+    return str(wanted or "cpu")
+
+
+def current_gpu() -> str | None:
     import torch
 
-    wanted = config.env.kwargs.get("device") or ("cpu" if config.run.device == "cpu" else None)
-    if wanted in (None, "cuda") and torch.cuda.is_available():
-        return f"cuda:{torch.cuda.current_device()}"
-    return str(wanted or "cpu")
+    return f"cuda:{torch.cuda.current_device()}" if torch.cuda.is_available() else None
 
 
 def require_known(name: str, known: list[str], family: str) -> None:

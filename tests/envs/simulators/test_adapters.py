@@ -80,7 +80,7 @@ def test_evaluation_borrows_the_envs_whole_and_leaves_their_episodes_out_of_step
     assert agent.config.eval.source == "training"
     assert column(agent.run_dir, "eval_length") == [LIMIT] * 4
     assert [sorted(ends.tolist()) for ends in agent.first_ends] == [[1, 3, 5, 7]] * 3
-    # Of the two episodes that each env ends in a rollout, three first ones were shortened.
+    # Each env ends two episodes in a rollout, and three of the first ones were cut short.
     assert column(agent.run_dir, "train_episodes") == [5] * 3
     assert column(agent.run_dir, "train_length") == [LIMIT] * 3
 
@@ -96,7 +96,6 @@ def test_the_task_is_learned(name):
     assert agent.train().mean_return > 0.93 * LIMIT
 
 
-@unwarned
 def test_a_finite_horizon_makes_a_time_out_the_end_of_all_reward():
     rollout = make_agent(FOUR, env=partial(stand_ins.mjlab, is_finite_horizon=True)).collect()
     assert not rollout.truncated.any()
@@ -196,3 +195,79 @@ def test_a_batch_of_one_behind_a_wrapper_that_unbatches_it_is_an_ordinary_env():
             return self.env.step(torch.as_tensor(action)[None])
 
     assert make_agent(env=Single).collector.envs.name == "sync"
+
+
+def test_an_ordinary_env_that_holds_a_vector_env_is_no_simulator():
+    class Steering(gym.Env):
+        observation_space, action_space = stand_ins.box(4), spaces.Discrete(2)
+
+        def __init__(self):
+            self.env = gym.make_vec("CartPole-v1", 3, "sync")
+
+        def reset(self, seed=None, options=None):
+            return self.env.reset(seed=seed)[0][0], {}
+
+    agent = make_agent(env=lambda: gym.wrappers.TimeLimit(Steering(), 5))
+    assert agent.collector.envs.name == "sync"
+
+
+@unwarned
+def test_neither_the_logs_nor_a_curriculum_see_an_evaluation_or_the_time_limit_after_it():
+    class Judged(stand_ins.MjlabEnv):
+        def __init__(self, cfg, device):
+            super().__init__(cfg, device)
+            self.curriculum_manager, self.steps = Curriculum(), 0
+
+        def step(self, action):
+            self.steps += 1
+            self.curriculum_manager.compute(self.steps)
+            return super().step(action)
+
+    class Curriculum:
+        def __init__(self):
+            self.seen = []
+
+        def compute(self, step):
+            self.seen.append(step)
+
+    env = Judged(stand_ins.task_config(auto_reset=True), "cpu")
+    agent = make_agent(FOUR, "ppo.std=3 ppo.rollout_steps=7 eval.episodes=4", env=env)
+    agent.collect()
+    assert agent.collector.take_metrics()["train/episodes"] > 0
+    assert agent.evaluate().lengths == [LIMIT] * 4
+    assert agent.collect().terminated.any()
+    metrics = agent.collector.take_metrics()
+    assert metrics["train/episodes"] == 0
+    assert not any(tag.startswith("simulator/") for tag in metrics)
+    agent.collect()
+    assert agent.collector.take_metrics()["train/episodes"] > 0
+    assert env.curriculum_manager.seen == [*range(1, 8), *range(23, 30)]
+    agent.evaluate()
+    agent.close()
+    assert "compute" not in vars(env.curriculum_manager)
+
+
+@pytest.mark.parametrize(
+    ("setting", "attribute"),
+    [("env.stagger=false", {}), ("", {"reconfiguration_freq": 1}), ("", {"draw_step": 0})],
+)
+def test_episodes_stay_in_step_if_asked_or_if_the_task_needs_it(setting, attribute):
+    env = stand_ins.maniskill()
+    vars(env.unwrapped).update(attribute)
+    rollout = make_agent(FOUR, "ppo.std=1e-3", setting, env=env).collect()
+    assert rollout.ended.int().argmax(0).tolist() == [LIMIT - 1] * 4
+
+
+@unwarned
+def test_isaac_lab_gets_a_discrete_action_as_a_column():
+    class Choosing(stand_ins.IsaacEnv):
+        def __init__(self, cfg):
+            super().__init__(cfg)
+            self.single_action_space = spaces.Discrete(2)
+            self.action_space = spaces.MultiDiscrete([2] * 4)
+
+    rollout = make_agent(
+        FOUR, "ppo.std=null", env=partial(stand_ins.isaac, kind=Choosing)
+    ).collect()
+    position = policy_part(rollout.states)[..., 0] + 0.5 * rollout.actions
+    torch.testing.assert_close(rollout.rewards, 1 - position**2)

@@ -55,4 +55,8 @@ def test_episodes_of_ten_steps_are_staggered_scored_and_logged(env_id, kwargs, c
     row = results(agent.run_dir)[-1]
     # Every env ends three episodes, and all but one env begin with a shortened one.
     assert (float(row["train_length"]), float(row["train_episodes"])) == (10, 2 * count + 1)
-    assert any(name.startswith("simulator_") and value for name, value in row.items())
+    sums = [row.get(f"simulator_episode_{name}") for name in ("sum_reward", "return")]
+    if total := next(filter(None, sums), None):
+        assert float(total) == pytest.approx(float(row["train_return"]), rel=1e-4)
+    else:
+        assert float(row["simulator_Episode_Termination_time_out"]) >= 1

@@ -14,6 +14,7 @@ from ppo.envs.simulators import isaac_lab
 from tests.envs.simulators import stand_ins
 from tests.envs.simulators.stand_ins import LIMIT
 from tests.harness import column, make_agent, read_json
+from tests.toy_envs import Counter
 
 pytestmark = pytest.mark.filterwarnings("ignore:The env gives no final observation")
 TASKS = ["Mjlab-Points", "Mjlab-Velocity-Flat-Unitree-Go1"]
@@ -94,13 +95,13 @@ def test_a_mistake_is_named(mjlab, setting, message):
     [
         ("Mjlab-Cartpole-Balance", "mjlab", "mjlab"),
         ("Isaac-Cartpole", "isaaclab", "isaaclab"),
+        ("IsaacContrib-Lift", "isaaclab", "isaaclab"),
         ("brax/ant", "brax", "brax"),
         ("playground/CartpoleBalance", "mujoco_playground", "playground"),
     ],
 )
 def test_a_missing_simulator_is_named_with_its_install_command(task, module, package, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.setenv("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with pytest.raises(ConfigError, match=f"or pip install {package}$"):
         make_agent(f"env.id={task}")
 
@@ -153,3 +154,18 @@ def test_maniskill_on_a_gpu_is_one_batch_that_plays_on_after_a_success(install, 
     rollout = agent.collect()
     assert rollout.truncated.any()
     assert not rollout.terminated.any()
+
+
+def test_maniskill_on_a_cpu_is_an_ordinary_env_in_its_own_wrapper(install, register):
+    def unbatched(env, ignore_terminations):
+        return gym.wrappers.TimeLimit(env, 3 if ignore_terminations else 99)
+
+    register("Points-v1", Counter)
+    install("mani_skill.envs")
+    install("mani_skill.utils.registration", REGISTERED_ENVS={"Points-v1": None})
+    install("mani_skill.utils.wrappers.gymnasium", CPUGymWrapper=unbatched)
+    lengths = [
+        make_agent("env.id=Points-v1 env.kwargs.length=5", setting).evaluate().lengths
+        for setting in ("", "env.kwargs.ignore_terminations=false", "env.backend=sync")
+    ]
+    assert lengths == [[3, 3], [5, 5], [5, 5]]
