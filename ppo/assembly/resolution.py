@@ -129,7 +129,8 @@ def _fit_to_simulator(config: Config, envs: Backend, ranks: int) -> Config:
     if "num_envs" in config.env.model_fields_set and config.env.num_envs != envs.num_envs * ranks:
         warn(
             f"env.num_envs is {config.env.num_envs}, but the simulator was built with "
-            f"{envs.num_envs} envs, and those are used. Tell its function through env.kwargs."
+            f"{envs.num_envs} envs, and those are used. A function does not get env.num_envs; "
+            "give it the number in env.kwargs."
         )
     if config.eval.env.id is not None:
         return config

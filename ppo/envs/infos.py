@@ -59,7 +59,8 @@ class InfoReader:
                 return None
             values = [math.nan if number is None else number for number in numbers]
         try:
-            return arrays.convert(values, envs, float).reshape(len(envs))
+            converted = arrays.convert(values, envs, float)
+            return converted.reshape(len(envs)) if converted.ndim else converted  # one for all
         except Exception:
             self._refuse_if_named(key, values)
             return None

@@ -1,6 +1,7 @@
 """Choosing and opening the backend for a config, and perhaps for an env passed from Python."""
 
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
 from typing import Any
 
 from gymnasium.vector import VectorEnv
@@ -73,10 +74,22 @@ def _choose_and_open(
         return _open_by_name(name, builder, count)
     if (config.env.max_restarts or _sets_timeout(config)) and not from_python:
         reason = "only workers survive an env that exits or hangs"
-        return _open_by_name("process", builder, count, reason)
+        with _blaming_the_need_for_workers(config):
+            return _open_by_name("process", builder, count, reason)
     if evaluating:
         return _open_by_name("sync", builder, count)
     return _open_fastest(builder, count, from_python)
+
+
+@contextmanager
+def _blaming_the_need_for_workers(config: Config) -> Iterator[None]:
+    """Where `auto` has chosen workers and they cannot be had, name the key that asked for them."""
+    try:
+        yield
+    except ConfigError as error:
+        if error.key == "env.backend":
+            error.key = "env.max_restarts" if config.env.max_restarts else "env.step_timeout"
+        raise
 
 
 def _open_by_name(name: str, builder: EnvBuilder, count: int, reason: str | None = None) -> Backend:

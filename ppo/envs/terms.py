@@ -1,7 +1,7 @@
 """Reading the reward terms and other figures that a simulator logs in its `info`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -11,63 +11,45 @@ from ppo import arrays
 from ppo.arrays import Array
 
 
-class TermReader:
-    """Reads `info["log"]` and `info["episode"]` into a Step's `terms`. The host does not wait.
+def read_terms(infos: Mapping[str, Any], ended: Array) -> dict[str, Array]:
+    """Return a Step's `terms`, from `info["log"]` and `info["episode"]`. The host does not wait.
 
     An entry of `log` counts as its mean. One of `episode` with a value for each env counts where
-    an episode has ended. What is not numbers is left out.
+    an episode has `ended`. What is not numbers is left out.
     """
-
-    def __init__(self) -> None:
-        self._last_seen: dict[str, Any] = {}  # by name, the very objects
-
-    def read(self, infos: Mapping[str, Any], ended: Array) -> dict[str, Array]:
-        """Return a step's terms, by name."""
-        terms = {}
-        for name, value in _entries(infos, "log").items():
-            terms[name] = self._mean_if_new(name, value, ended)
-        episode = _entries(infos, "episode") | _entries(infos.get("final_info"), "episode")
-        for key, value in episode.items():
-            name = f"episode/{key}"
+    terms = {name: _mean(value) for name, value in _numbers_in(infos.get("log"))}
+    for holder in infos, infos.get("final_info"):
+        episode = holder.get("episode") if isinstance(holder, Mapping) else None
+        for name, value in _numbers_in(episode, "episode/"):
             if np.shape(value) in ((len(ended),), (len(ended), 1)):
                 values = arrays.convert(value, ended, float).reshape(-1)
                 terms[name] = arrays.namespace(ended).where(ended, values, math.nan)
             else:
-                terms[name] = self._mean_if_new(name, value, ended)
-        return terms
-
-    def _mean_if_new(self, name: str, value: Any, ended: Array) -> Array:
-        """Return the value's mean, or NaN if it is left over from an earlier step.
-
-        Isaac Lab renews its log only when an episode ends. So on the other steps, the very object
-        that was seen last is taken to be left over.
-        """
-        is_same_object = value is self._last_seen.get(name)
-        self._last_seen[name] = value
-        mean: Array
-        if arrays.is_tensor(value):
-            mean = value.detach().float().mean()
-        else:
-            mean = np.asarray(np.mean(value), float)
-        if not is_same_object or type(value) is int:  # a new int may well be the old object
-            return mean
-        mean = arrays.convert(mean, ended, float)
-        return arrays.namespace(ended).where(ended.any(), mean, math.nan)
+                terms[name] = _mean(value)
+    return terms
 
 
-def _entries(infos: Any, key: str) -> dict[str, Any]:
-    """Return the numbers and arrays of numbers in the dict `infos[key]`, if there is one."""
-    entries = infos.get(key) if isinstance(infos, Mapping) else None
+def _mean(value: Any) -> Array:
+    if arrays.is_tensor(value):
+        return value.detach().float().mean()
+    return np.asarray(np.mean(value), float)
+
+
+def _numbers_in(entries: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield the numbers and arrays of numbers in nested dicts, with their keys joined by /."""
     if not isinstance(entries, Mapping):
-        return {}
-    return {
-        str(name).strip("/"): value
-        for name, value in entries.items()
-        if _is_numbers(value) and not str(name).startswith("_")  # Gymnasium's marks begin so
-    }
+        return
+    for key, value in entries.items():
+        name = prefix + str(key).strip("/")
+        if isinstance(value, Mapping):
+            yield from _numbers_in(value, f"{name}/")
+        elif _is_numbers(value) and not str(key).startswith("_"):  # Gymnasium's marks begin so
+            yield name, value
 
 
 def _is_numbers(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
+    if isinstance(value, list | tuple):
+        return bool(value) and all(isinstance(item, Real) for item in value)
+    if isinstance(value, np.ndarray | np.generic):
         return value.dtype.kind in "biuf" and value.size > 0
     return isinstance(value, Real) or (arrays.is_tensor(value) and value.numel() > 0)

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import PassiveEnvChecker
 
 from ppo.arrays import is_tensor
 from ppo.envs.layers import layers
-from ppo.errors import EnvError, PPOError
+from ppo.errors import ConfigError, EnvError, PPOError
 
 _RULES = {
     "step": "step() must return five values: observation, reward, terminated, truncated, info. The "
@@ -31,6 +32,16 @@ def switch_off_checker(env: Any) -> None:
     for layer in layers(env):
         if isinstance(layer, PassiveEnvChecker):
             vars(layer).update(checked_reset=True, checked_step=True, checked_data_reuse=True)
+
+
+def named_autoreset_mode(mode: Any) -> AutoresetMode:
+    """Return the mode that a vector env's metadata names, however it is spelt."""
+    letters = str(getattr(mode, "value", mode)).replace("_", "").replace("-", "").lower()
+    for known in AutoresetMode:
+        if known.value.lower() == letters:
+            return known
+    choices = ", ".join(known.name for known in AutoresetMode)
+    raise ConfigError(f"metadata['autoreset_mode'] is {mode!r:.40}, not one of {choices}", "env.id")
 
 
 def unpack_step(result: Any, env: int | None) -> tuple[Any, float, bool, bool, Any]:

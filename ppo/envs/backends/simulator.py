@@ -12,6 +12,7 @@ from ppo.config.keys import Config
 from ppo.envs.backend import Step
 from ppo.envs.backends.vector import VectorBackend
 from ppo.envs.simulators.adapter import Simulator
+from ppo.envs.terms import read_terms
 
 
 def open_vector(envs: VectorEnv[Any, Any, Any], config: Config, owned: bool) -> VectorBackend:
@@ -40,20 +41,22 @@ class SimulatorBackend(VectorBackend):
         self.reason, self.time_limit = envs.family, envs.time_limit
         self._final_observation_advice = envs.final_observation_advice
         self._has_finite_horizon, self._staggers = envs.has_finite_horizon, config.env.stagger
-        self._began_old: Array | None = None  # bools: still in an episode that began at some age
+        # The age of each episode that began at some age; 0 once it has ended.
+        self._ages: Array | None = None
         self._settling = 0  # the steps until episodes count again
 
     def reset(self, seed: int) -> Array:
-        self._began_old, self._settling = None, 0
+        self._ages, self._settling = None, 0
         self.envs.hold_curriculum(True)
         return super().reset(seed)
 
     def begin_training(self, seed: int, mid_run: bool) -> None:
+        super().begin_training(seed, mid_run)
         if self._staggers and self.time_limit is not None:
             places = np.random.default_rng(seed).permutation(self.num_envs)
             ages = places * self.time_limit // self.num_envs
             if ages.any() and self.envs.set_ages(ages):
-                self._began_old = arrays.convert(ages > 0, self._latest, bool)
+                self._ages = arrays.convert(ages, self._latest, int)
                 self._settling = self.time_limit - 1 if mid_run else 0
         self.envs.hold_curriculum(self._settling > 0)
 
@@ -69,13 +72,12 @@ class SimulatorBackend(VectorBackend):
 
     def state_dict(self) -> dict[str, Any]:
         state = super().state_dict()
-        return state | {"began_old": self._began_old, "settling": self._settling} if state else {}
+        return state | {"ages": self._ages, "settling": self._settling} if state else {}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array | None:
         observations = super().load_state_dict(state)
-        began_old, self._settling = state.get("began_old"), state.get("settling", 0)
-        if began_old is not None:
-            self._began_old = arrays.convert(began_old, self._latest, bool)
+        ages, self._settling = state.get("ages"), state.get("settling", 0)
+        self._ages = None if ages is None else arrays.convert(ages, self._latest, int)
         self.envs.hold_curriculum(self._settling > 0)
         return observations
 
@@ -84,13 +86,16 @@ class SimulatorBackend(VectorBackend):
         super().close()
 
     def _annotate(self, step: Step, infos: Mapping[str, Any]) -> None:
-        """Mark the episodes that timed out early, and read the terms of the others."""
+        """Mark the episodes that the time limit has cut short, and read the terms of the others."""
         scored = step.ended
-        if self._began_old is not None:
-            step.unscored = self._began_old & step.truncated & ~step.terminated
-            self._began_old = self._began_old & ~step.ended
-            scored = scored & ~step.unscored
-        step.terms = self._term_reader.read(infos, scored)
+        if self._ages is not None and self.time_limit is not None:
+            began_old = self._ages > 0
+            ages = self._ages + began_old
+            # Some simulators call the limit a termination, and some reach it a step early.
+            timed_out = (step.truncated & ~step.terminated) | (ages >= self.time_limit - 1)
+            step.unscored = step.ended & began_old & timed_out
+            self._ages, scored = ages * ~step.ended, scored & ~step.unscored
+        step.terms = read_terms(infos, scored)
 
     def _lacks_final_observations(self) -> None:
         if not self._has_finite_horizon:  # where nothing is bootstrapped

@@ -9,9 +9,14 @@ from ppo import arrays
 from ppo.arrays import Array
 from ppo.config.keys import Config
 from ppo.envs.backend import Backend, Step
-from ppo.envs.backends.conventions import check_count, explain, switch_off_checker
+from ppo.envs.backends.conventions import (
+    check_count,
+    explain,
+    named_autoreset_mode,
+    switch_off_checker,
+)
 from ppo.envs.infos import batched_info, reporting_envs
-from ppo.envs.terms import TermReader
+from ppo.envs.terms import read_terms
 from ppo.envs.wrappers import CopyObservation
 from ppo.errors import ConfigError, PPOError, warn
 from ppo.spaces.kinds import Space
@@ -52,7 +57,7 @@ class VectorBackend(Backend):
         )
         self.parallel = isinstance(base, AsyncVectorEnv)
         self._owned, self._warn_once = owned, config.origin.warn_once
-        self._term_reader = TermReader()
+        self._trains = False  # whether anything is learned from its steps
         if isinstance(base, SyncVectorEnv):
             for env in base.envs:
                 switch_off_checker(env)
@@ -108,7 +113,7 @@ class VectorBackend(Backend):
     def _annotate(self, step: Step, infos: Mapping[str, Any]) -> None:
         """Add to a step what is only logged."""
         if self.device is not None:
-            step.terms = self._term_reader.read(infos, step.ended)
+            step.terms = read_terms(infos, step.ended)
 
     def _translate(
         self,
@@ -140,6 +145,9 @@ class VectorBackend(Backend):
             self._check_final_observations(step)
         return step
 
+    def begin_training(self, seed: int, mid_run: bool) -> None:
+        self._trains = True
+
     def restart(self, envs: Array) -> Array:
         observations, infos = self._call("reset", options={"reset_mask": arrays.copy(envs)})
         self._read_masks(observations, infos, envs)
@@ -155,6 +163,7 @@ class VectorBackend(Backend):
         if "vector" not in state or not hasattr(self.envs, "load_state_dict"):
             return super().load_state_dict(state)
         self.envs.load_state_dict(state["vector"])
+        self._trains = True
         self._idle = arrays.convert(state["idle"], self._idle, bool)
         if (latest := state.get("latest")) is not None:
             self._latest = latest if self.device is None else self._as_tensor(latest)
@@ -177,7 +186,7 @@ class VectorBackend(Backend):
                 f"{type(envs).__name__} does not say when it resets. Set its "
                 "metadata['autoreset_mode'] to a gymnasium.vector.AutoresetMode"
             )
-        return AutoresetMode(mode)
+        return named_autoreset_mode(mode)
 
     def _call(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """Call the vector env's `step` or `reset`, and explain a failure."""
@@ -238,7 +247,13 @@ class VectorBackend(Backend):
             return self._batch(self.observation_layout.nested_batch(merged), self.num_envs)
         observations = arrays.copy(step.observations)
         if step.ended.any():
-            observations[step.ended] = self._final_rows(final, step.ended)
+            try:
+                observations[step.ended] = self._final_rows(final, step.ended)
+            except (PPOError, IndexError, ValueError) as error:
+                raise PPOError(
+                    f"info['final_obs'] must hold a whole observation for each of the "
+                    f"{self.num_envs} envs, whether it has ended or not. {error}"
+                ) from None
         return observations
 
     def _dense(self, final: Any, like: Array) -> Array | None:
@@ -273,6 +288,8 @@ class VectorBackend(Backend):
                 "The vector env declares same-step autoreset, but ended an episode without "
                 "info['final_obs']. Add it, or correct metadata['autoreset_mode']."
             )
+        if not self._trains:
+            return
         self._warn_once(
             "The env gives no final observation, so an episode that times out is bootstrapped "
             f"from the value of the state in which it last acted. {self._final_observation_advice}"

@@ -72,6 +72,8 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
         known = [*gym.registry, *(dir(module) if module_name else [])]
         hint = old_gym.hint_for_id(name) or did_you_mean(_latest_version(name), known)
         hint = hint or " For your own env, write module:Id or module:Class."
+        if name.endswith("-v1") and not module_name and not importlib.util.find_spec("mani_skill"):
+            hint += " A task of ManiSkill needs the maniskill extra: pip install mani_skill"
         raise ConfigError(f"no env is registered as {name!r}.{hint}", "env.id")
     for entry_point, simulator, extra in _SIMULATORS:
         if str(spec.entry_point).startswith(entry_point):

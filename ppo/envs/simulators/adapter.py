@@ -1,10 +1,12 @@
 """`Simulator`: the adapter for a user's own batched env, and the base class of the others."""
 
 import inspect
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 from gymnasium import Env, Wrapper
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
@@ -83,7 +85,9 @@ class Simulator(VectorEnv[Any, Any, Any]):
     def time_limit(self) -> int | None:
         """The steps after which an episode times out, if all envs have the same limit."""
         limit = attribute(self.env, "max_episode_length")
-        return int(limit) if limit is not None and not getattr(limit, "shape", ()) else None
+        if limit is None or np.ndim(limit) or not 0 < limit < math.inf:
+            return None
+        return math.ceil(float(limit))
 
     @property
     def has_finite_horizon(self) -> bool:
@@ -138,7 +142,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
             raise AttributeError(f"the simulator has no attribute {name!r}")
         return value
 
-    def _autoreset_mode(self) -> AutoresetMode:
+    def _autoreset_mode(self) -> Any:
         mode = (attribute(self.env, "metadata") or {}).get("autoreset_mode")
         if mode is None and not attribute(self.env, "is_vector_env"):
             raise ConfigError(
@@ -147,7 +151,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
                 "gymnasium.vector.AutoresetMode",
                 "env.id",
             )
-        return AutoresetMode(mode or AutoresetMode.SAME_STEP)
+        return mode or AutoresetMode.SAME_STEP
 
     def _single_spaces(self) -> tuple[Space, Space]:
         """Return the observation space and the action space of one env."""

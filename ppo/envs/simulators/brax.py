@@ -41,6 +41,8 @@ class Brax(Simulator):
                 "and auto_reset=True",
                 "env.id",
             )
+        if not env.episode_length or env.episode_length < 1:
+            raise ConfigError("must be 1 or more", "env.kwargs.episode_length")
         # With a batch size, Brax's wrapper splits the random key among the envs itself.
         self._batch_size = attribute(env, "batch_size")
         self._reset, self._step = jax.jit(env.reset), jax.jit(env.step)
@@ -128,9 +130,10 @@ def find(name: str, config: Config) -> Task | None:
 
 
 def _build_brax(name: str, count: int, device: str, settings: dict[str, Any]) -> Any:
-    length = settings.pop("episode_length", _EPISODE_LENGTH)
+    limit = {"episode_length": _EPISODE_LENGTH}
+    apply_settings(limit, {key: settings.pop(key) for key in limit.keys() & settings.keys()})
     env = importlib.import_module("brax.envs").get_environment(name, **settings)
-    return Brax(_with_training_wrappers(env, length), count, _jax_device(device))
+    return Brax(_with_training_wrappers(env, limit["episode_length"]), count, _jax_device(device))
 
 
 def _build_playground(name: str, count: int, device: str, settings: dict[str, Any]) -> Any:

@@ -16,8 +16,9 @@ from ppo.arrays import Array
 from ppo.envs.simulators.adapter import Simulator, StepResult, attribute, plain
 from ppo.envs.simulators.foreign_spaces import first_row, space_of, unbounded
 from ppo.envs.simulators.jax_arrays import is_jax_array, like, to_jax
-from ppo.errors import ConfigError, PPOError
+from ppo.errors import ConfigError, PPOError, warn
 from ppo.spaces.kinds import Space
+from ppo.system.readback import when_any
 
 _TIME_OUT_KEYS = ("time_outs", "truncation", "TimeLimit.truncated")
 
@@ -31,7 +32,7 @@ class DoneFlags(Simulator):
         if not callable(getattr(env, "reset", None)):
             message = f"{type(env).__name__} needs a reset(), with which each evaluation begins"
             raise ConfigError(message, "env.id")
-        self._takes_jax = False
+        self._takes_jax = self._warned_of_time_outs = False
         super().__init__(env, count)
 
     @classmethod
@@ -66,10 +67,12 @@ class DoneFlags(Simulator):
                 "must return four: observations, rewards, dones, extras."
             )
         observations, rewards, done, info = result
-        info = {key: plain(value) for key, value in info.items()}
+        info = plain(info) if isinstance(info, Mapping) else {}
         done = plain(done).reshape(-1) != 0
-        time_outs = next((info[key] for key in _TIME_OUT_KEYS if key in info), None)
+        time_outs = next((info[key] for key in _TIME_OUT_KEYS if info.get(key) is not None), None)
         truncated = done & (False if time_outs is None else time_outs.reshape(-1) != 0)
+        if time_outs is None and not self.has_finite_horizon:
+            when_any(done, self._warn_of_no_time_outs)
         if "episode_metrics" in info:  # Brax's sums over each episode
             info["episode"] = info["episode_metrics"]
         return _with_critic(observations, info), plain(rewards), done & ~truncated, truncated, info
@@ -84,6 +87,14 @@ class DoneFlags(Simulator):
     def close(self, **kwargs: Any) -> None:
         with suppress(AttributeError):  # Brax's wrapper inherits a close() that it never sets up
             super().close()
+
+    def _warn_of_no_time_outs(self, done: Array) -> None:
+        if not self._warned_of_time_outs:
+            self._warned_of_time_outs = True
+            warn(
+                "An episode has ended without extras['time_outs'], so every end counts as one "
+                "after which no reward follows. If some are time limits, mark them there."
+            )
 
     def _autoreset_mode(self) -> AutoresetMode:
         return AutoresetMode.SAME_STEP

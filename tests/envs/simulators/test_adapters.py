@@ -7,7 +7,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from ppo import PPO, ConfigError, PPOWarning, load_policy
+from ppo import PPO, ConfigError, PPOError, PPOWarning, load_policy
 from ppo.arrays import named
 from tests.envs.simulators import stand_ins
 from tests.envs.simulators.stand_ins import BOUND, LIMIT
@@ -108,7 +108,6 @@ def test_a_finite_horizon_makes_a_time_out_the_end_of_all_reward():
     [
         ("mjlab", "Episode_Reward/centre"),
         ("mjlab, manual resets", "Episode_Reward/centre"),
-        ("Isaac Lab", "Episode_Reward/centre"),
         ("ManiSkill", "episode/return"),
         ("Brax", "episode/sum_reward"),
     ],
@@ -271,3 +270,67 @@ def test_isaac_lab_gets_a_discrete_action_as_a_column():
     ).collect()
     position = policy_part(rollout.states)[..., 0] + 0.5 * rollout.actions
     torch.testing.assert_close(rollout.rewards, 1 - position**2)
+
+
+def test_a_log_counts_in_every_step_whatever_objects_hold_it():
+    class Logging(stand_ins.Batched):
+        count, buffer = 0, torch.zeros(4)
+
+        def step(self, action):
+            self.count += 1
+            *result, info = super().step(action)
+            log = {"rare": self.count == 1, "fixed": 0.5, "reused": self.buffer.fill_(self.count)}
+            log |= {"nested": {"list": [1, 2]}, "note": "text", "/empty": torch.zeros(0)}
+            return *result, info | {"log": log, "level": 3}
+
+    agent = make_agent(FOUR, "env.info_keys=[level]", env=Logging)
+    agent.collect()
+    metrics = agent.collector.take_metrics()
+    terms = {tag[10:]: x for tag, x in metrics.items() if tag.startswith("simulator/")}
+    assert terms == {"rare": 1 / 16, "fixed": 0.5, "reused": 8.5, "nested/list": 1.5}
+    assert metrics["info/level"] == 3
+
+
+def test_a_shortened_episode_has_no_score_even_if_its_limit_is_called_a_termination():
+    class Terminating(stand_ins.Batched):
+        def step(self, action):
+            observations, rewards, fell, timed_out, info = super().step(action)
+            return observations, rewards, fell | timed_out, timed_out & False, info
+
+    run = trained(FOUR, "ppo.std=1e-3 ppo.learning_rate=1e-9", env=Terminating).run_dir
+    assert column(run, "train_length") == [LIMIT] * 2
+
+
+@unwarned
+def test_done_flags_without_time_outs_are_pointed_out():
+    class Silent(stand_ins.RslRlEnv):
+        def step(self, action):
+            return *super().step(action)[:3], None
+
+    with pytest.warns(PPOWarning, match=r"without extras\['time_outs'\]"):
+        make_agent(FOUR, env=Silent).collect()
+
+
+def test_loose_declarations_with_one_reading_are_taken():
+    env = stand_ins.Batched()
+    env.metadata, env.max_episode_length = {"autoreset_mode": "same_step"}, float("inf")
+    envs = make_agent(FOUR, env=env).collector.envs
+    assert (envs.idles, envs.time_limit) == (False, None)
+    env.metadata = {"autoreset_mode": "later"}
+    with pytest.raises(ConfigError, match="'later', not one of NEXT_STEP, SAME_STEP, DISABLED"):
+        make_agent(FOUR, env=env)
+
+
+def test_final_observations_of_the_ended_envs_alone_are_refused():
+    class Sparse(stand_ins.Batched):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, {"final_obs": info["final_observation"][:1]}
+
+    with pytest.raises(PPOError, match="must hold a whole observation for each of the 4 envs"):
+        make_agent(FOUR, env=Sparse).collect()
+
+
+def test_restarts_of_a_simulator_from_a_function_are_refused_by_their_own_key():
+    with pytest.raises(ConfigError, match=r"env\.max_restarts: needs single envs"):
+        make_agent("env.id=tests.envs.simulators.stand_ins:mjlab env.max_restarts=1 env.workers=1")

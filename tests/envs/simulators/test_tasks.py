@@ -68,7 +68,7 @@ def test_a_gpu_gets_more_envs_and_evaluations_leave_time_for_whole_episodes(mjla
 
 
 def test_kwargs_are_written_into_the_tasks_config(mjlab):
-    kwargs = "env.kwargs={rewards: {centre: {weight: 2}}, span: [3, 4], auto_reset: false}"
+    kwargs = "env.kwargs={rewards.centre.weight: '2', span: [3, 4], auto_reset: false}"
     cfg = make_agent("env.id=Mjlab-Points", kwargs).collector.envs.envs.cfg
     assert (cfg.rewards["centre"].weight, cfg.span, cfg.auto_reset) == (2, (3, 4), False)
     assert cfg.scene.num_envs == 2
@@ -80,6 +80,8 @@ def test_kwargs_are_written_into_the_tasks_config(mjlab):
         ("env.id=Mjlab-Point", "mjlab has no task 'Mjlab-Point'. Did you mean Mjlab-Points"),
         ("env.kwargs.rewards.center.weight=2", "rewards.center: .*no such setting.*centre"),
         ("env.kwargs.auto_reset=never", "auto_reset: expected true or false"),
+        ("env.kwargs.rewards.centre=2", "centre: expected a mapping of some of: weight"),
+        ("env.kwargs.scene.num_envs=4", "write env.num_envs"),
         ("env.kwargs.num_envs=4", "write env.num_envs"),
         ("env.backend=process", "env.backend: cannot be applied to a simulator"),
         ("env.max_restarts=1", "env.max_restarts: cannot be applied to a simulator"),
@@ -96,13 +98,14 @@ def test_a_mistake_is_named(mjlab, setting, message):
         ("Mjlab-Cartpole-Balance", "mjlab", "mjlab"),
         ("Isaac-Cartpole", "isaaclab", "isaaclab"),
         ("IsaacContrib-Lift", "isaaclab", "isaaclab"),
+        ("PickCube-v1", "mani_skill", "mani_skill"),
         ("brax/ant", "brax", "brax"),
         ("playground/CartpoleBalance", "mujoco_playground", "playground"),
     ],
 )
 def test_a_missing_simulator_is_named_with_its_install_command(task, module, package, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=f"or pip install {package}$"):
+    with pytest.raises(ConfigError, match=f"pip install {package}$"):
         make_agent(f"env.id={task}")
 
 
