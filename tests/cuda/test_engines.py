@@ -18,7 +18,7 @@ from tests.toy_envs import Spot
 pytestmark = pytest.mark.usefixtures("cuda")
 # The emulated GPU has no compiler and no arithmetic of its own, and is too slow for long runs.
 needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
-SOAK = pytest.mark.soak
+SLOW_IF_EMULATED = [] if torch.cuda.is_available() else [pytest.mark.soak]
 CUDA = "run.device=cuda"
 ENGINES = ["eager", "graph"]
 
@@ -32,7 +32,7 @@ def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
     assert load_policy(agent.run_dir).act([0, 0, 0.1, 1]) == 1
 
 
-@pytest.mark.parametrize("engine", ENGINES)
+@pytest.mark.parametrize("engine", ["eager", pytest.param("graph", marks=SLOW_IF_EMULATED)])
 @pytest.mark.parametrize("options", ["env.id=CartPole-v1", "env.id=Pendulum-v1", *EVERYTHING])
 def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
     cpu, gpu = make_agent(options), make_agent(options, f"run.engine={engine}", CUDA)
@@ -85,7 +85,7 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
     assert agent.collector.actor.engine.name == "graph"
 
 
-@pytest.mark.parametrize("options", [EVERYTHING[0], pytest.param(EVERYTHING[1], marks=SOAK)])
+@pytest.mark.parametrize("options", [pytest.param(x, marks=SLOW_IF_EMULATED) for x in EVERYTHING])
 def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
     eager, agent = (trained(CUDA, options, f"ppo.total_steps=64 run.engine={e}") for e in ENGINES)
     assert agent.engine.name == "graph"
@@ -100,7 +100,7 @@ def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
 def test_a_run_moves_between_devices_and_engines(devices):
     first, second = (f"run.device={d} run.engine={ENGINES[d == 'cuda']}" for d in devices)
     run = trained(
-        first, "env.id=Pendulum-v1 network.memory=gru ppo.total_steps=32 ppo.rollout_steps=4"
+        first, "env.id=CartPole-v1 network.memory=gru ppo.total_steps=32 ppo.rollout_steps=4"
     ).run_dir
     with pytest.warns(PPOWarning, match=f"the device was {devices[0]}"):
         PPO.resume(run, [*second.split(), "ppo.total_steps=48"]).train()

@@ -1,5 +1,6 @@
 """The parts of torch's Python API that name a device, replaced by emulated ones."""
 
+import gc
 import os
 from contextlib import contextmanager
 from functools import partial
@@ -9,7 +10,7 @@ import pytest
 import torch
 import torch._dynamo  # which the modes would import later, with the replacements in place
 
-from ppo.engines import effects, recording
+from ppo.engines import effects, graph, recording
 from tests.emulated_gpu import graphs
 from tests.emulated_gpu.machine import (
     CpuGenerator,
@@ -42,6 +43,8 @@ def emulating(gpus=1):
             for name, member in members.items():
                 patch.setattr(owner, name, member)
         _hide_from_the_engines(patch)
+        # No graph here has memory to free, and a collection takes as long as a short run.
+        patch.setattr(graph, "gc", SimpleNamespace(**vars(gc) | {"collect": lambda: 0}))
         with operations, Calls(operations):
             yield machine
 

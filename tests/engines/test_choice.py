@@ -33,11 +33,9 @@ def test_a_new_row_is_chosen_built_and_has_its_reused_outputs_copied(monkeypatch
     assert loop.take_results()["sum"].tolist() == [1, 5, 9]
 
 
-def test_a_graph_cannot_span_ranks():
+def test_several_gpus_get_graphs():
     arguments = {"calls": 1000, "work": 1, "ranks": 2}
-    assert choose_engine("auto", torch.device("cuda"), "float32", **arguments).name == "eager"
-    with pytest.raises(ConfigError, match="between ranks"):
-        choose_engine("graph", torch.device("cuda"), "float32", **arguments)
+    assert choose_engine("auto", torch.device("cuda"), "float32", **arguments).name == "graph"
 
 
 @pytest.mark.parametrize(
