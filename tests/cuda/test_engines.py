@@ -17,8 +17,9 @@ from tests.toy_envs import Spot
 
 pytestmark = pytest.mark.usefixtures("cuda")
 # The emulated GPU has no compiler and no arithmetic of its own, and is too slow for long runs.
-needs_a_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a real GPU")
-SLOW_IF_EMULATED = [] if torch.cuda.is_available() else [pytest.mark.soak]
+IS_REAL = torch.cuda.is_available()
+needs_a_gpu = pytest.mark.skipif(not IS_REAL, reason="needs a real GPU")
+SLOW_IF_EMULATED = [] if IS_REAL else [pytest.mark.soak]
 CUDA = "run.device=cuda"
 ENGINES = ["eager", "graph"]
 
@@ -58,7 +59,8 @@ def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
 
 
 def test_a_graph_follows_schedules_and_the_kl_target_as_eager_does():
-    options = "env.id=Pendulum-v1 ppo.clip={initial_value: 0.2} ppo.target_kl=1e-3 ppo.epochs=8"
+    options = "env.id=Pendulum-v1 ppo.clip={initial_value: 0.2} ppo.target_kl=1e-3"
+    options += f" ppo.epochs={20 if IS_REAL else 8}"
     eager, graph = (trained(CUDA, options, f"run.engine={name}") for name in ENGINES)
     assert column(graph.run_dir, "update_epochs") == column(eager.run_dir, "update_epochs")
     torch.testing.assert_close(
@@ -87,7 +89,8 @@ def test_a_cnn_acts_and_learns_in_graphs(precision):
 
 @pytest.mark.parametrize("options", [pytest.param(x, marks=SLOW_IF_EMULATED) for x in EVERYTHING])
 def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
-    eager, agent = (trained(CUDA, options, f"ppo.total_steps=64 run.engine={e}") for e in ENGINES)
+    length = "" if IS_REAL else "ppo.total_steps=64"
+    eager, agent = (trained(CUDA, options, length, f"run.engine={name}") for name in ENGINES)
     assert agent.engine.name == "graph"
     torch.testing.assert_close(
         agent.network.state_dict(), eager.network.state_dict(), atol=1e-3, rtol=0
@@ -99,12 +102,13 @@ def test_nested_spaces_text_masks_and_memory_train_in_a_graph(options):
 @pytest.mark.parametrize("devices", [("cpu", "cuda"), ("cuda", "cpu")])
 def test_a_run_moves_between_devices_and_engines(devices):
     first, second = (f"run.device={d} run.engine={ENGINES[d == 'cuda']}" for d in devices)
-    run = trained(
-        first, "env.id=CartPole-v1 network.memory=gru ppo.total_steps=32 ppo.rollout_steps=4"
-    ).run_dir
+    options, size = "env.id=CartPole-v1 ppo.total_steps=32 ppo.rollout_steps=4", 8
+    if IS_REAL:
+        options, size = "env.id=Pendulum-v1", 32
+    run = trained(first, options, "network.memory=gru").run_dir
     with pytest.warns(PPOWarning, match=f"the device was {devices[0]}"):
-        PPO.resume(run, [*second.split(), "ppo.total_steps=48"]).train()
-    assert column(run, "step") == [*range(8, 49, 8)]
+        PPO.resume(run, [*second.split(), f"ppo.total_steps={6 * size}"]).train()
+    assert column(run, "step") == [*range(size, 6 * size + 1, size)]
 
 
 @needs_a_gpu
