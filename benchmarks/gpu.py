@@ -1,6 +1,7 @@
 """Races on the example GPU simulator: python -m benchmarks.gpu engines|rsl_rl"""
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -64,7 +65,7 @@ def run_rsl_rl(watch: Stopwatch, device: str) -> None:
         "algorithm": algorithm,
     }
     runner = OnPolicyRunner(as_vec_env(device), settings, device=device)
-    update, iterations = runner.alg.update, iter(range(1, sys.maxsize))
+    update, iterations = runner.alg.update, itertools.count(1)
 
     def update_and_lap() -> Any:
         losses = update()  # which has read them, and so has waited for the GPU

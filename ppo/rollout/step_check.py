@@ -36,7 +36,8 @@ def check_masks(envs: Backend, live: Array, steps: Array, during: str) -> None:
     """Raise PPOError if a `live` env has no legal action for its step number `steps`."""
 
     def report(empty: Array, live: Array, steps: Array) -> None:
-        for env in (empty & live).nonzero()[0]:
+        if (blocked := empty & live).any():
+            env = int(blocked.argmax())
             raise PPOError(
                 f"The action mask of env {env} allows nothing at its step {int(steps[env])}, "
                 f"during {during}. End the episode when no action is left, or give it a way to "

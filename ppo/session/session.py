@@ -166,7 +166,8 @@ class Session:
         self._display.say(f"\nTrained for {steps:,} steps in {seconds:.1f} s: {self.run_dir}")
         for line in self._checkup.closing_lines():
             self._display.say(line)
-        unscored = f"none, as eval.source is none. To get one: ppo evaluate {self._quoted_dir()}"
+        command = f"ppo evaluate {shell_word(self.run_dir)}"
+        unscored = f"none, as eval.source is none. To get one: {command}"
         self._display.say(f"Final score: {result if self._evaluates else unscored}")
         return result
 
@@ -228,10 +229,7 @@ class Session:
                 self._logbook.report_nan(error, place)
         if (last := checkpoint_path(self.run_dir, "last")).exists():
             error.add_note(f"  last good checkpoint: {last}")
-        error.add_note(f"  resume with:  python -m ppo.train --resume {self._quoted_dir()}")
-
-    def _quoted_dir(self) -> str:
-        return shell_word(self.run_dir)
+        error.add_note(f"  resume with:  python -m ppo.train --resume {shell_word(self.run_dir)}")
 
     def _crossed_multiple_of(self, interval: int) -> bool:
         """Return whether this iteration crossed a multiple of `interval` steps."""

@@ -85,7 +85,7 @@ class Layout:
     def batch(self, value: Any, name: str = "observation") -> tuple[Array, bool]:
         """Check and pack one value or many. Returns the batch, and whether it was one value."""
         batch, single = as_batch(value, self.space, name)
-        parts = {n: functools.reduce(operator.getitem, p, batch) for n, p in self._paths.items()}
+        parts = {n: self.part_of(batch, n) for n in self._paths}
         texts = {n: np.array(part, object) for n, part in parts.items() if isinstance(part, tuple)}
         return self.pack(parts | texts), single
 

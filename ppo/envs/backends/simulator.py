@@ -62,10 +62,6 @@ class SimulatorBackend(VectorBackend):
 
     def step(self, actions: Array) -> Step:
         step = super().step(actions)
-        if self._settling:
-            step.unscored, step.terms = step.ended, {}
-            self._settling -= 1
-            self.envs.hold_curriculum(self._settling > 0)
         if self._has_finite_horizon:
             step.terminated, step.truncated = step.ended, arrays.per_env(step.ended, False)
         return step
@@ -86,7 +82,7 @@ class SimulatorBackend(VectorBackend):
         super().close()
 
     def _annotate(self, step: Step, infos: Mapping[str, Any]) -> None:
-        """Mark the episodes that the time limit has cut short, and read the terms of the others."""
+        """Mark the episodes that do not count, and read the terms of the others."""
         scored = step.ended
         if self._ages is not None and self.time_limit is not None:
             began_old = self._ages > 0
@@ -95,7 +91,13 @@ class SimulatorBackend(VectorBackend):
             timed_out = (step.truncated & ~step.terminated) | (ages >= self.time_limit - 1)
             step.unscored = step.ended & began_old & timed_out
             self._ages, scored = ages * ~step.ended, scored & ~step.unscored
-        step.terms = read_terms(infos, scored)
+        if self._settling:
+            step.unscored = step.ended
+            self._settling -= 1
+            if not self._settling:
+                self.envs.hold_curriculum(False)
+        else:
+            step.terms = read_terms(infos, scored)
 
     def _lacks_final_observations(self) -> None:
         if not self._has_finite_horizon:  # where nothing is bootstrapped

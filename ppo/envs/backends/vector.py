@@ -225,7 +225,7 @@ class VectorBackend(Backend):
             when_any(envs & ~reporting_envs(infos, MASK_KEY, envs), self._lacks_masks)
         rows = arrays.convert(rows, envs, bool)
         before = rows if self.masks is None else self.masks
-        self.masks = arrays.namespace(envs).where(envs[:, None], rows, before)
+        self.masks = arrays.where_rows(envs, rows, before)
 
     def _lacks_masks(self, silent: Array) -> None:
         raise self.mask_reader.missing(f"env {silent.tolist().index(True)}")
