@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from ppo.config.critic_keys import Critics
 from ppo.config.image_channels import ImageChannels
 from ppo.config.markers import (
     DefaultIs,
@@ -25,6 +26,7 @@ from ppo.config.markers import (
     Needs,
     PresenceShapesPolicy,
     ShapesPolicy,
+    UserNames,
 )
 from ppo.config.scalars import (
     AnyCase,
@@ -44,7 +46,7 @@ from ppo.config.schedule_keys import (
     as_mapping,
 )
 from ppo.config.section import Section
-from ppo.config.value_types import Arguments, Layers, Names, PathText, VocabularySource
+from ppo.config.value_types import Arguments, Layers, Name, Names, PathText, VocabularySource
 from ppo.config.value_types import ConvLayer as ConvLayer
 from ppo.errors import ConfigError, warn
 
@@ -65,6 +67,10 @@ class WrapperConfig(Section):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"id": value} if isinstance(value, str) else value
+
+
+class EncoderConfig(WrapperConfig):
+    """One entry of `network.encoders`."""
 
 
 class StuckConfig(Section):
@@ -200,6 +206,10 @@ class NetworkConfig(Section):
     null: all."""
     value_keys: Names | None = None
     """The parts of the observation that the value function reads; null: all."""
+    encoders: Annotated[dict[Name, EncoderConfig], UserNames] = {}
+    """A [module](networks.md#encoders) for some parts of the observation, by the part's name. Each
+    is a name or `{id: name, kwargs: {...}}`; a name is `ppo:SetEncoder`, `ppo:ResidualCNN` or
+    `module:Class`."""
     embedding_size: Count = 32
     """The width of the embeddings of discrete observations, of tokens and of a sentence."""
     one_hot_limit: Count = 1024
@@ -305,6 +315,8 @@ class PPOConfig(Section):
     """Divide by the running std of the discounted return. Reported scores are never scaled."""
     reward_clip: Positive | None = None
     """Clip the rewards that are learned from to ± this, before any scaling."""
+    critics: Critics = {}
+    """Further [reward streams](critics.md), by name, each with a value head of its own."""
 
     @model_validator(mode="after")
     def _check_noise(self) -> Self:

@@ -50,6 +50,10 @@ class FreeForm(Trait):
     """The keys below this one are the user's own, so their letter case matters."""
 
 
+class UserNames(Trait):
+    """The keys just below this one are names of the user's, in which case and dots matter."""
+
+
 class Needs(Enum):
     """What must hold for a key to have an effect. The value is the warning's reason otherwise."""
 

@@ -36,6 +36,8 @@ class Output:
     extras: dict[str, torch.Tensor] = field(default_factory=dict)
     # [sequence, size]: the memory after each sequence's last state. None without a memory.
     memory: torch.Tensor | None = None
+    # [batch] for each of `ppo.critics`, by name: its estimate of that stream's return.
+    critic_values: dict[str, torch.Tensor] = field(default_factory=dict)
 
     # `PPO.forward` sets these two.
     # [batch]: the log-probability of the batch's actions now.
@@ -68,6 +70,8 @@ class ActorCritic(nn.Module):
     action_head: nn.Module
     # The critic's features, [batch, width], to [batch, 1].
     value_head: nn.Linear
+    # A further value head for each of `ppo.critics`, as "<name>_head". Absent if there are none.
+    critic_heads: nn.ModuleDict
     _channels_first: bool
 
     def __init__(self, spec: NetworkSpec) -> None:
@@ -95,6 +99,9 @@ class ActorCritic(nn.Module):
         self.feature_size = widths[0]
         self.action_head = action_head(self.feature_size, spec.action_space, spec.config.ppo)
         self.value_head = dense(widths[-1], 1, gain=1.0)
+        if names := spec.config.ppo.critics:
+            heads = {f"{name}_head": dense(widths[-1], 1, gain=1.0) for name in sorted(names)}
+            self.critic_heads = nn.ModuleDict(heads)
 
     def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
         """Return a module from [batch, *input_shape] to [batch, width]."""
@@ -105,7 +112,10 @@ class ActorCritic(nn.Module):
         """Run the policy and the critic on states, [batch, frame, ...]. Memory needs `recall`."""
         features, memory = self._features(states, recall, critic=True)
         value = self.value_head(features[-1]).squeeze(-1)
-        return Output(self.action_head(features[0]), value, features[0], memory=memory)
+        output = Output(self.action_head(features[0]), value, features[0], memory=memory)
+        for name in self.spec.config.ppo.critics:
+            output.critic_values[name] = self.critic_heads[f"{name}_head"](features[-1]).squeeze(-1)
+        return output
 
     def checked_output(
         self, states: Array, masks: torch.Tensor | None = None, recall: RecurrentState | None = None
@@ -120,6 +130,12 @@ class ActorCritic(nn.Module):
                 f"{method} returned values of shape {tuple(output.value.shape)}, not "
                 f"({len(states)},). They would broadcast in the loss; use .squeeze(-1)."
             )
+        for name in self.spec.config.ppo.critics:
+            if getattr(output.critic_values.get(name), "shape", None) != output.value.shape:
+                raise PPOError(
+                    f"{method} must give critic_values[{name!r}] of shape ({len(states)},), for "
+                    f"ppo.critics.{name}. Keep the `critic_values` of super().forward."
+                )
         if recall is not None and output.memory is None:
             raise PPOError(f"{method} must keep the `memory` of super().forward(states, recall).")
         if masks is not None:
@@ -153,7 +169,8 @@ class ActorCritic(nn.Module):
     def value_parameters(self) -> Iterator[nn.Parameter]:
         """Yield the parameters that only the critic uses; they follow `ppo.value_learning_rate`."""
         memory = self.memory.cells[1:] if self.memory is not None else None
-        for module in self.value_encoder, self.value_body, memory, self.value_head:
+        heads = self.critic_heads if self.spec.config.ppo.critics else None
+        for module in self.value_encoder, self.value_body, memory, self.value_head, heads:
             if module is not None:
                 yield from module.parameters()
 
