@@ -6,6 +6,9 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ppo.config.keys import Config
 from ppo.errors import NonFiniteError
 from ppo.records.atomic import writing
@@ -39,6 +42,7 @@ class Logbook:
         self.facts: dict[str, Any] = {"started": _now()}  # for run.json
         self.iterations: int = saved["logged_iterations"] if saved else 0  # counting iteration 0
         self._began: float = time.monotonic() - (saved["seconds"] if saved else 0.0)
+        self._paused_at: float | None = None
         self._sinks: list[Sink] = []
         if folder is None:
             return
@@ -52,8 +56,20 @@ class Logbook:
 
     @property
     def seconds(self) -> float:
-        """The time spent training, before and after any resume."""
-        return round(time.monotonic() - self._began, 3)
+        """The time spent training, before and after any resume or pause."""
+        now = time.monotonic() if self._paused_at is None else self._paused_at
+        return round(now - self._began, 3)
+
+    def pause(self) -> None:
+        """Stop counting `seconds`. Writing goes on as usual."""
+        if self._paused_at is None:
+            self._paused_at = time.monotonic()
+
+    def unpause(self) -> None:
+        """Count `seconds` on from where `pause` left them."""
+        if self._paused_at is not None:
+            self._began += time.monotonic() - self._paused_at
+            self._paused_at = None
 
     def log(self, metrics: dict[str, float], step: int, iteration: int) -> None:
         """Write the metrics of one iteration."""
@@ -63,6 +79,10 @@ class Logbook:
 
     def log_test(self, metrics: dict[str, float], step: int) -> None:
         """Write the scores of the final test."""
+        self.write_scalars(metrics, step)
+
+    def write_scalars(self, metrics: dict[str, float], step: int) -> None:
+        """Write numbers that belong to no iteration, and so to no row of results.csv."""
         for sink in self._sinks:
             sink.scalars(metrics, Moment(step, None, self.seconds))
 
@@ -77,6 +97,11 @@ class Logbook:
         """Write a message."""
         for sink in self._sinks:
             sink.text(tag, text, step)
+
+    def write_histogram(self, tag: str, values: NDArray[np.float64], step: int) -> None:
+        """Write the distribution of one or more finite numbers."""
+        for sink in self._sinks:
+            sink.histogram(tag, values, step)
 
     def note_resume(self, step: int, inexact: list[str]) -> None:
         entry = {"time": _now(), "step": step, "exact": not inexact, "reasons": inexact}

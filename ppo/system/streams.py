@@ -47,9 +47,17 @@ def tolerant(stream: TextIO | None) -> TextIO:
     return cast(TextIO, TolerantStream(stream))
 
 
-def say(text: str) -> None:
-    """Print a line on standard output, if that is possible."""
-    print(printable(text), file=tolerant(sys.stdout), flush=True)
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print a line on `stream` or else on standard output, if that is possible."""
+    print(printable(text), file=tolerant(stream or sys.stdout), flush=True)
+
+
+def notebook_output() -> TextIO | None:
+    """Return standard output if it leads to the cell of a Jupyter notebook, and otherwise None."""
+    # ipykernel's stream publishes through a thread. A console that runs on it claims to be a tty.
+    if hasattr(sys.stdout, "pub_thread") and not sys.stdout.isatty():
+        return sys.stdout
+    return None
 
 
 def flush_output() -> None:

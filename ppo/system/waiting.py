@@ -10,6 +10,8 @@ from datetime import timedelta
 from functools import partial
 from typing import Self
 
+from ppo.system.streams import notebook_output, say
+
 FIRST_NOTICE = 5.0  # seconds into a wait
 BETWEEN_NOTICES = 10.0
 _BETWEEN_LOOKS = 0.5
@@ -40,6 +42,9 @@ class Waits:
     @classmethod
     def on_stream(cls, descriptor: int, quiet: bool) -> Self:
         """Report in plain lines on standard output (1) or error (2). `quiet` is env.quiet."""
+        if (notebook := notebook_output()) is not None:
+            # A descriptor may lead to the server's console, and env.quiet cannot hide this stream.
+            return cls(partial(say, stream=notebook))
         return cls(partial(_write_line, descriptor), descriptor if quiet else None)
 
     @contextmanager

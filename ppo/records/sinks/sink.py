@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from ppo.config.keys import Config
@@ -29,7 +31,7 @@ class Moment:
     """When some metrics were measured."""
 
     step: int
-    iteration: int | None  # None for the final test, which belongs to no iteration
+    iteration: int | None  # None for what belongs to no iteration, such as the final test
     seconds: float
 
 
@@ -37,7 +39,7 @@ class Sink(Protocol):
     """Receives a run's metrics and pictures. It is built from a `LogStart`."""
 
     def scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
-        """Write the metrics of one iteration, or of the final test."""
+        """Write the metrics of one iteration, or some that belong to none."""
 
     def picture(self, tag: str, picture: Picture, step: int) -> None:
         """Write an image or a video, if this sink can hold one."""
@@ -45,6 +47,10 @@ class Sink(Protocol):
 
     def text(self, tag: str, text: str, step: int) -> None:
         """Write a message, if this sink can hold one."""
+        return
+
+    def histogram(self, tag: str, values: NDArray[np.float64], step: int) -> None:
+        """Write the distribution of one or more finite numbers, if this sink can hold one."""
         return
 
     def sync(self) -> dict[str, Any]:

@@ -9,8 +9,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.histogram.summary_v2 import histogram_pb
 from tensorboard.plugins.hparams.summary_v2 import hparams_pb
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -60,16 +63,20 @@ class TensorBoardSink(Sink):
 
     def picture(self, tag: str, picture: Picture, step: int) -> None:
         """Write an image. A clip goes in as a GIF, which the browser plays like any other."""
+        mode = "RGB"
         if isinstance(picture, Clip):
             content, (width, height) = picture.gif(), picture.frames[0].size
         else:
-            png = io.BytesIO()
-            picture.convert("RGB").save(png, "PNG")
+            png, mode = io.BytesIO(), "RGBA" if picture.mode == "RGBA" else "RGB"
+            picture.convert(mode).save(png, "PNG")
             content, (width, height) = png.getvalue(), picture.size
         image = Summary.Image(
-            height=height, width=width, colorspace=3, encoded_image_string=content
+            height=height, width=width, colorspace=len(mode), encoded_image_string=content
         )
-        self._write(step, summary=Summary(value=[Summary.Value(tag=tag, image=image)]))
+        self._write(step, summary=Summary(value=[Summary.Value(tag=printable(tag), image=image)]))
+
+    def histogram(self, tag: str, values: NDArray[np.float64], step: int) -> None:
+        self._write(step, summary=histogram_pb(printable(tag), values))
 
     def text(self, tag: str, text: str, step: int) -> None:
         """Write a message. TensorBoard reads Markdown, in which an indented line stays as it is."""
