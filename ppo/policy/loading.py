@@ -1,5 +1,6 @@
 """Saving a policy in a checkpoint, and loading it from there."""
 
+import copy
 import os
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,7 @@ def policy_to_data(policy: Policy) -> dict[str, Any]:
         "action_space": space_to_data(policy.action_space),
         "custom_network": type(policy.network) is not ActorCritic,
         "policy": policy.state_dict(),
+        "reward_scales": copy.copy(policy.reward_scales),
     }
 
 
@@ -71,7 +73,7 @@ def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) 
 
 
 def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
-    """Load a checkpoint's network and normaliser into a policy for the same spaces."""
+    """Load a checkpoint's network, normaliser and reward scales into a policy that fits them."""
     found = policy.observation_space, policy.action_space
     saved = [space_from_data(checkpoint[name]) for name in ("observation_space", "action_space")]
     if difference := space_difference(found, (saved[0], saved[1]), policy.config.network):
@@ -87,6 +89,7 @@ def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
         network = type(policy.network).__name__
         message = f"the saved policy does not fit {network} as it is defined now. {error}"
         raise ConfigError(message) from None
+    policy.reward_scales = copy.copy(checkpoint.get("reward_scales"))
 
 
 def _import_agent(config: Config) -> Any:

@@ -57,6 +57,9 @@ class Policy(nn.Module):
         self.mask_format = MaskFormat(spec.action_space)
         self.layout = Layout(spec.observation_space)
         self.byte_watch: ByteWatch | None = None  # set while a new run's byte images are in doubt
+        # What each critic's rewards were divided by, with "" for the env's own reward. A name that
+        # is missing means 1, and None that the scales are unknown.
+        self.reward_scales: dict[str, float] | None = {}
         self._warned_of_mask = False
         self.reset()
         self.eval()
