@@ -10,7 +10,7 @@ from typing import NamedTuple
 import torch
 
 from ppo import arrays
-from ppo.arrays import Array
+from ppo.arrays import Array, ArrayDict
 from ppo.policy.distributions import Distribution
 from ppo.policy.network import ActorCritic
 
@@ -60,11 +60,12 @@ def push_frame(stack: Array, frames: Array, started: Tensor | None = None) -> Ar
     """Return a stack that drops its oldest frame and ends with `frames`.
 
     Where an env has `started` an episode, its first frame stands in for the missing past. Without
-    a `stack`, the result is a view of `frames` as a stack of one.
+    a `stack`, the result is a view of `frames` as a stack of one. Parts that `frames` lacks are
+    dropped.
     """
     if stack is None:
         return arrays.each(_as_stack, frames)
-    return arrays.each(lambda old, new: _push_part(old, _as_stack(new), started), stack, frames)
+    return arrays.each(lambda new, old: _push_part(old, _as_stack(new), started), frames, stack)
 
 
 def clear_memory(memory: Tensor | None, started: Tensor | None) -> Tensor | None:
@@ -72,6 +73,16 @@ def clear_memory(memory: Tensor | None, started: Tensor | None) -> Tensor | None
     if memory is None or started is None:
         return memory
     return memory.masked_fill(started.to(memory.device).unsqueeze(1), 0)
+
+
+def widen_past(past: Past, blank: Past) -> Past:
+    """Return a past that was kept for the policy alone, with `blank`'s room for the critic's."""
+    stack, memory = past
+    if isinstance(stack, ArrayDict):
+        stack = ArrayDict(blank.stack.parts | stack.parts)
+    if memory is not None and blank.memory is not None:
+        memory = torch.cat([memory, blank.memory[:, memory.shape[1] :]], dim=1)
+    return Past(stack, memory)
 
 
 def _as_stack(frames: Tensor) -> Tensor:

@@ -5,24 +5,29 @@ from collections.abc import Mapping
 from typing import Any, Self
 
 import torch
+from gymnasium import spaces
 from torch import nn
 
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.diagnostics.nan_report import nan_error
-from ppo.errors import warn
-from ppo.policy.acting import Past, acting_step
+from ppo.errors import ConfigError, PPOError, did_you_mean, warn
+from ppo.policy.acting import Past, acting_step, clear_memory, push_frame, widen_past
+from ppo.policy.distributions import Distribution, Joint
+from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
-from ppo.spaces.actions import ActionDecoder
+from ppo.spaces.actions import ActionDecoder, raw_size
 from ppo.spaces.bounds import bound_limit
 from ppo.spaces.byte_watch import ByteWatch
 from ppo.spaces.images import channels_first
+from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout
 from ppo.spaces.mask_format import MaskFormat
 from ppo.spaces.part_preprocessors import Symbols, Tokens
 from ppo.spaces.vocabulary import Vocabulary
 from ppo.system.readback import unless_finite
+from ppo.system.seeding import preserved_torch_randomness
 
 
 class Policy(nn.Module):
@@ -61,6 +66,11 @@ class Policy(nn.Module):
         # is missing means 1, and None that the scales are unknown.
         self.reward_scales: dict[str, float] | None = {}
         self._warned_of_mask = False
+        # The parts that `value` reads, and whether it needs a past that acting alone does not keep.
+        self._value_parts = list(dict.fromkeys([*self.needed_parts, *spec.parts_seen_by("value")]))
+        own_frames = self.markov_length > 1 and self._value_parts != self.needed_parts
+        own_memory = network.memory is not None and network.value_body is not None
+        self._critic_has_own_past = (own_frames or own_memory) and not network.has_own_forward
         self.reset()
         self.eval()
 
@@ -91,6 +101,8 @@ class Policy(nn.Module):
             self._past: Past | None = None
             self._num_envs = 0
             self._started: torch.Tensor | None = None
+            # [env]: whether the critic has seen every step of the episode. None: in no env.
+            self._critic_saw_all: torch.Tensor | None = None
         elif self._past is not None:
             if self._started is None:
                 self._started = torch.zeros(self._num_envs, dtype=torch.bool)
@@ -105,10 +117,79 @@ class Policy(nn.Module):
         left out.
         """
         batch, single = self._layout_of(observation).batch(observation)
-        masks = self._masks(mask, batch, single)
-        actions = self.act_on_batch(batch, masks, deterministic)
+        masks = self._masks(mask, batch, single, "act")
+        if self._critic_has_own_past and not self._lacking_for_value(batch):
+            frames = self._value_frames(batch)
+            actions = arrays.to_numpy(self._act(frames, masks, deterministic, critic=True))
+        else:
+            actions = self.act_on_batch(batch, masks, deterministic)
         layout = self.decode.layout
         return layout.members(actions)[0] if single else layout.nested_batch(actions)
+
+    # Questions about the observation that `act` would get next. None of them advances the stacked
+    # frames or the memory, or uses up random numbers.
+
+    @torch.no_grad()
+    def value(self, observation: Any, critic: str | None = None) -> Any:
+        """Return the discounted return that the critic expects, in the env's own reward units.
+
+        That is a float for one raw observation, and an array for a batch. `critic` names one of
+        `ppo.critics`, to ask about that stream instead.
+        """
+        scale = self._reward_scale(critic)
+        batch, single = self._layout_of(observation).batch(observation)
+        if lacking := self._lacking_for_value(batch):
+            raise ConfigError(
+                f"value() needs the parts that the critic reads: {', '.join(lacking)}"
+            )
+        frames = self._value_frames(batch)
+        past, started = self._past_for(frames, critic=True)
+        if self._critic_has_own_past and not self._critic_knows(len(frames), started).all():
+            raise PPOError(
+                "value() needs the critic to have seen the whole episode, but act() has had an "
+                "observation without the parts that only the critic reads. Call reset(), and give "
+                "act() whole observations."
+            )
+        states = self._states_on_device(push_frame(past.stack, frames, started))
+        memory = clear_memory(past.memory, started)
+        with preserved_torch_randomness():  # a custom network may draw
+            recall = None if memory is None else RecurrentState(memory)
+            output = self.network.checked_output(states, None, recall)
+        scaled = output.value if critic is None else output.critic_values[critic]
+        require_finite_in_acting("value", scaled)
+        values = arrays.to_numpy(scaled) * scale
+        return float(values[0]) if single else values
+
+    def probabilities(self, observation: Any, mask: Any = None) -> Any:
+        """Return the probabilities of the actions, as arrays that are nested like the action.
+
+        A Discrete action gives [value], a MultiDiscrete one [*shape, value], padded with zeros,
+        and a MultiBinary one the probability of a 1 for each bit. A batch adds a first axis.
+        """
+        layout = self.decode.layout
+        if any(isinstance(space, spaces.Box) for space in layout.parts.values()):
+            raise ConfigError(
+                f"probabilities() needs discrete actions, but {self.action_space} has a density. "
+                "Use distribution(observation)"
+            )
+        distribution, single = self._next_distribution(observation, mask, "probabilities")
+        parts, tables = _parts_of(distribution), {}
+        for name, space in layout.parts.items():
+            table = _probability_table(parts.get(name, distribution), space)
+            tables[name] = table[0] if single else table
+        return layout.join(tables)
+
+    def distribution(self, observation: Any, mask: Any = None) -> Distribution:
+        """Return the distribution that `act` would draw from, for any action space.
+
+        It is over raw actions, before any scaling to a Box's bounds, and always has a batch axis.
+        """
+        distribution, _ = self._next_distribution(observation, mask, "distribution")
+        for part in _parts_of(distribution).values():
+            # A std is one of the network's own tensors, which further training would change.
+            tensors = {k: v for k, v in vars(part).items() if isinstance(v, torch.Tensor)}
+            vars(part).update({name: tensor.detach().clone() for name, tensor in tensors.items()})
+        return distribution
 
     def act_on_batch(self, batch: Array, masks: Array, deterministic: bool) -> Array:
         """Act on packed arrays and checked masks, as a backend gives and takes them."""
@@ -119,21 +200,49 @@ class Policy(nn.Module):
         return self._act(self.needed_frames(batch, self.network.device), masks, deterministic)
 
     @torch.no_grad()
-    def _act(self, frames: Array, masks: Array, deterministic: bool) -> Array:
-        device = self.network.device
-        past, started = self._past_for(frames)
-        distribution, _, _, self._past = acting_step(
-            self.network,
-            lambda stack: self.to_states(stack).to(device),
-            frames,
-            started,
-            None if masks is None else arrays.to_device(masks, device),
-            past,
-        )
+    def _act(self, frames: Array, masks: Array, deterministic: bool, critic: bool = False) -> Array:
+        """Return env actions, and advance the past. With `critic`, advance the critic's too."""
+        past, started = self._past_for(frames, critic)
+        distribution, self._past = self._step(frames, started, masks, past, critic)
+        self._critic_saw_all = self._critic_knows(len(frames), started) if critic else None
         self._num_envs, self._started = len(frames), None
         actions = distribution.mode if deterministic else distribution.sample()
         require_finite_in_acting("log-probability", distribution.log_prob(actions))
         return self.decode(actions)
+
+    @torch.no_grad()
+    def _next_distribution(
+        self, observation: Any, mask: Any, caller: str
+    ) -> tuple[Distribution, bool]:
+        """Return the distribution of the next step, and whether it is for one observation."""
+        batch, single = self._layout_of(observation).batch(observation)
+        masks, frames = self._masks(mask, batch, single, caller), self.needed_frames(batch)
+        past, started = self._past_for(frames)
+        with preserved_torch_randomness():  # a custom network may draw
+            distribution, _ = self._step(frames, started, masks, past)
+        require_finite_in_acting("log-probability", distribution.log_prob(distribution.mode))
+        return distribution, single
+
+    def _step(
+        self,
+        frames: Array,
+        started: torch.Tensor | None,
+        masks: Array,
+        past: Past,
+        critic: bool = False,
+    ) -> tuple[Distribution, Past]:
+        """Return the distribution of one step, and the past after it."""
+        if masks is not None:
+            masks = arrays.to_device(masks, self.network.device)
+        # Without a memory, the critic's past is only frames, and it need not run.
+        critic = critic and past.memory is not None
+        step = acting_step(
+            self.network, self._states_on_device, frames, started, masks, past, critic
+        )
+        return step.distribution, step.past
+
+    def _states_on_device(self, stack: Array) -> Array:
+        return self.to_states(stack).to(self.network.device)
 
     def needed_frames(self, batch: Array, device: torch.device | str = "cpu") -> Array:
         """Return the frames of the parts that acting reads, on `device` and checked for NaN."""
@@ -181,8 +290,11 @@ class Policy(nn.Module):
         twin.reset()
         return twin
 
-    def _past_for(self, frames: Array) -> tuple[Past, torch.Tensor | None]:
-        """Return the past that goes with these frames, and which envs have started an episode."""
+    def _past_for(self, frames: Array, critic: bool = False) -> tuple[Past, torch.Tensor | None]:
+        """Return the past that goes with these frames, and which envs have started an episode.
+
+        With `critic`, it has room for the critic's past, even if the last step kept none.
+        """
         count, memory = len(frames), self.network.memory
         if self.markov_length == 1 and memory is None:
             return Past(None, None), None
@@ -193,6 +305,8 @@ class Policy(nn.Module):
                 f"got {count} observations, but the policy remembers the past of "
                 f"{self._num_envs} envs. Call reset() first"
             )
+        if critic and self._critic_has_own_past and self._critic_saw_all is None:
+            return widen_past(self._past, self.blank_past(frames)), self._started
         return self._past, self._started
 
     def blank_past(self, frames: Array) -> Past:
@@ -205,6 +319,39 @@ class Policy(nn.Module):
             memory = torch.zeros(count, self.network.memory.size, device=self.network.device)
         return Past(stack, memory)
 
+    def _lacking_for_value(self, batch: Array) -> list[str]:
+        """Name the parts that `value` reads, and that packed observations leave out."""
+        given = arrays.named(batch)
+        return [name for name in self._value_parts if name not in given]
+
+    def _value_frames(self, batch: Array) -> Array:
+        """Return the frames that `value` reads. Only those that acting needs must be finite."""
+        given, pack = arrays.named(batch), self.layout.pack
+        frames = self.to_frames(pack({name: given[name] for name in self._value_parts}))
+        parts = arrays.named(frames)
+        require_finite_in_acting("observation", pack({n: parts[n] for n in self.needed_parts}))
+        return frames
+
+    def _critic_knows(self, count: int, started: torch.Tensor | None) -> torch.Tensor:
+        """Return, for each of `count` envs, whether the critic has seen its episode so far."""
+        known = self._critic_saw_all
+        if known is None:
+            known = torch.zeros(count, dtype=torch.bool)
+        return known if started is None else known | started
+
+    def _reward_scale(self, critic: str | None) -> float:
+        """Return the factor from a critic's values to the units of its rewards."""
+        names = list(self.config.ppo.critics)
+        if critic is not None and critic not in names:
+            hint = did_you_mean(str(critic), names) or f" It has: {', '.join(names) or 'none'}."
+            raise ConfigError(f"this policy's ppo.critics has no {critic!r}.{hint}")
+        if self.reward_scales is None:
+            raise PPOError(
+                "value() needs the scale of the rewards, which this checkpoint of an older ppo "
+                "does not hold. Load the run's `last` checkpoint instead."
+            )
+        return self.reward_scales.get(critic or "", 1.0)
+
     def _layout_of(self, observation: Any) -> Layout:
         """Return the observations' layout, less the keys that are both missing and not needed."""
         example = observation[0] if isinstance(observation, list) and observation else observation
@@ -215,7 +362,7 @@ class Policy(nn.Module):
         kept = {n: s for n, s in parts.items() if n in needed or self.layout.holds(example, n)}
         return self.layout if len(kept) == len(parts) else Layout(self.layout.join_spaces(kept))
 
-    def _masks(self, mask: Any, batch: Array, single: bool) -> Array:
+    def _masks(self, mask: Any, batch: Array, single: bool, caller: str) -> Array:
         """Return the checked masks, [env, entry], from `mask` or the observations; or None."""
         source, form = self.config.env.action_mask, self.mask_format
         if mask is None and source == "observation":
@@ -224,8 +371,8 @@ class Policy(nn.Module):
             if self.config.env.is_masked and not self._warned_of_mask:
                 self._warned_of_mask = True
                 warn(
-                    "This policy was trained with action masks, but act() got none, so it may "
-                    "choose an illegal action. Pass mask=..."
+                    f"This policy was trained with action masks, but {caller}() got none, so it "
+                    "may choose an illegal action. Pass mask=..."
                 )
             return None
         if not form.size:
@@ -246,6 +393,24 @@ def require_finite_in_acting(name: str, values: Array) -> None:
             raise error
 
     unless_finite(report, values)
+
+
+def _parts_of(distribution: Distribution) -> dict[str, Distribution]:
+    """Return the distribution of each part of an action, by the part's name."""
+    return distribution.parts if isinstance(distribution, Joint) else {"": distribution}
+
+
+def _probability_table(distribution: Distribution, space: Space) -> Any:
+    """Return one discrete part's probabilities, [batch, *its shape], and by value for a choice."""
+    counts = [count for _, count in choices(space)]
+    by_value = [max(counts)] if counts else []
+    probs = getattr(distribution, "probs", None)
+    if probs is None or probs.shape[1:].numel() != raw_size(space) * max(counts, default=1):
+        raise PPOError(
+            f"probabilities() finds no `probs` for {space} in the network's "
+            f"{type(distribution).__name__}. Use distribution(observation)."
+        )
+    return arrays.to_numpy(probs).reshape(len(probs), *(space.shape or ()), *by_value)
 
 
 def _single_precision(frames: torch.Tensor) -> torch.Tensor:
