@@ -8,8 +8,10 @@ from ppo.arrays import Array
 from ppo.config.defaults import LEAST_NATURE_SIDE
 from ppo.config.keys import ConvLayer
 from ppo.errors import warn
+from ppo.policy import heads
+from ppo.policy.branch_encoder import BranchEncoder
 from ppo.policy.encoders import NestedEncoder
-from ppo.policy.network import ActorCritic
+from ppo.policy.network import ActorCritic, overrides_action_head
 from ppo.policy.policy import Policy
 from ppo.spaces.bounds import warn_of_wide_bounds
 from ppo.spaces.byte_watch import ByteWatch
@@ -30,12 +32,40 @@ def take_first_look(policy: Policy, observations: Array) -> None:
     warn_of_wide_bounds(policy.action_space, policy.config)
     _warn_of_dense_images(policy.network)
     _watch_bytes(policy, observations)
+    _warn_of_unused_head(policy.network)
+    _warn_of_unscaled_branches(policy.network, frames)
+    scaled_elsewhere = {*policy.part_normalizers, *policy.network.spec.encoded_parts}
     for name, part in _parts_read(policy.network).items():
-        is_raw = isinstance(part, Numbers) and name not in policy.part_normalizers
+        is_raw = isinstance(part, Numbers) and name not in scaled_elsewhere
         if is_raw and part.image and (largest := float(frames[name].max())) > _BRIGHT:
             warn(
                 f"{_describe(name, part)} holds values up to {largest:g}, which the network gets "
                 "unscaled. Set ppo.normalize_observations=true, or declare it as uint8."
+            )
+
+
+def _warn_of_unused_head(network: ActorCritic) -> None:
+    """Warn of a `build_action_head` that was not called, if the head is still the stock one."""
+    method = type(network).build_action_head
+    if method is ActorCritic.build_action_head or overrides_action_head(network):
+        return
+    if callable(method) and type(network.action_head).__module__ == heads.__name__:
+        warn(
+            f"ppo does not call {type(network).__name__}.build_action_head. To replace the action "
+            "head, define it as build_action_head(self, entity_sizes)."
+        )
+
+
+def _warn_of_unscaled_branches(network: ActorCritic, frames: dict[str, Array]) -> None:
+    """Warn of large numbers that go to one of ppo's encoders. The user's own may scale them."""
+    encoders = [module for module in network.modules() if isinstance(module, BranchEncoder)]
+    shipped = {name for each in encoders if each.is_shipped for name in each.branch.names}
+    for name, part in _parts_read(network).items():
+        is_raw = name in shipped and isinstance(part, Numbers)
+        if is_raw and (largest := float(frames[name].abs().max())) > _BRIGHT:
+            warn(
+                f"{_describe(name, part)} holds values of size {largest:g}, and a part in "
+                "network.encoders is not normalised. Scale it to about 1 in the env or a wrapper."
             )
 
 
@@ -58,7 +88,7 @@ def _warn_of_dense_images(network: ActorCritic) -> None:
         return
     for name, part in _parts_read(network).items():
         weights = part.size * config.env.markov_length * _dense_readers(network, name)
-        if len(part.shape) < 2 or not weights:
+        if len(part.shape) < 2 or not weights or name in network.spec.encoded_parts:
             continue
         is_large_matrix = len(part.shape) == 2 and min(part.shape) >= LEAST_NATURE_SIDE
         by_default = "policy" not in config.network.model_fields_set
@@ -72,9 +102,10 @@ def _warn_of_dense_images(network: ActorCritic) -> None:
     modules = list(network.modules())
     largest = max(module.weight.numel() for module in modules if isinstance(module, nn.Linear))
     if largest >= _HUGE_LAYER and any(isinstance(module, nn.Conv2d) for module in modules):
+        where = "their encoder" if config.network.encoders else "network.policy"
         warn(
             f"A dense layer after the conv layers has {largest:,} weights. Shrink the images with "
-            "env.resize, or add conv layers to network.policy."
+            f"env.resize, or add conv layers to {where}."
         )
 
 

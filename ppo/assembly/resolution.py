@@ -15,6 +15,7 @@ from ppo.envs.mask_reader import PLACES
 from ppo.envs.simulators.task import Task
 from ppo.envs.survey import survey_text
 from ppo.errors import ConfigError, warn
+from ppo.spaces.branches import find_branches
 from ppo.spaces.images import ImageAxes, ImageTransform
 from ppo.spaces.kinds import AnyText, Space, is_byte_image, is_normalizable, is_text
 from ppo.spaces.layout import Layout, is_below
@@ -50,23 +51,28 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
     if envs.is_simulator:
         config = _fit_to_simulator(config, envs, ranks.size)
     transform = ImageTransform(envs.observation_space, config.env, config.network)
-    parts = Layout(transform.space).parts
+    layout = Layout(transform.space)
+    parts, encoded = layout.parts, find_branches(layout, config.network.encoders)
     seen = {role: _images_seen_by(role, transform.images, config) for role in ("policy", "value")}
-    sides = [min(image.size) for images in seen.values() for image in images]
+    sides = [min(image.size) for images in seen.values() for image in images.values()]
+    large = {
+        role: {n for n, axes in images.items() if axes.is_large} for role, images in seen.items()
+    }
     if config.network.is_first_revision:  # whose conv layers are for all images or for none
         sides = [min((min(image.size) for image in transform.images.values()), default=0)]
     facts = EnvFacts(
         continuous=any(isinstance(part, spaces.Box) for part in envs.action_layout.parts.values()),
         tabular=all(isinstance(part, spaces.Discrete) for part in parts.values()),
-        normalizable=any(map(is_normalizable, parts.values())),
+        normalizable=any(is_normalizable(part) for n, part in parts.items() if n not in encoded),
         byte_images=any(map(is_byte_image, parts.values())),
         text=any(map(is_text, parts.values())),
         image_side=max(sides, default=0),
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
         simulator=envs.is_simulator,
-        roles_without_camera=tuple(
-            role for role, images in seen.items() if not any(image.is_large for image in images)
+        roles_without_camera=tuple(role for role, names in large.items() if not names),
+        roles_with_encoded_camera=tuple(
+            role for role, names in large.items() if names and names <= encoded.keys()
         ),
         channels=any(len(part.shape or ()) > 2 for part in envs.observation_layout.parts.values()),
     )
@@ -137,15 +143,17 @@ def _fit_to_simulator(config: Config, envs: Backend, ranks: int) -> Config:
     return fill(config, "eval", source="training", episodes=envs.num_envs)
 
 
-def _images_seen_by(role: str, images: dict[str, ImageAxes], config: Config) -> list[ImageAxes]:
+def _images_seen_by(
+    role: str, images: dict[str, ImageAxes], config: Config
+) -> dict[str, ImageAxes]:
     """Return the images that the "policy" or the "value" function reads."""
     network = config.network
     keys = network.policy_keys if role == "policy" or network.shared else network.value_keys
-    return [
-        image
+    return {
+        name: image
         for name, image in images.items()
         if keys is None or any(is_below(name, key) for key in keys)
-    ]
+    }
 
 
 def _is_minigrid(layout: Layout) -> bool:

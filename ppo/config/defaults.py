@@ -39,6 +39,7 @@ class EnvFacts:
     symbols: int  # how many there are, if its byte images are known to hold symbols
     time_limit: int | None
     roles_without_camera: tuple[str, ...] = ()  # "policy" or "value", if it reads no large image
+    roles_with_encoded_camera: tuple[str, ...] = ()  # those whose large images all have encoders
     channels: bool = False  # some part of the observation has three axes or more
     simulator: bool = False
 
@@ -92,15 +93,24 @@ def fill(config: Config, section: str, **defaults: Any) -> Config:
 
 
 def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
-    """Give the Nature CNN to each of the policy and the critic that reads a large image."""
+    """Give the Nature CNN to each of the policy and the critic that reads a large image.
+
+    Where `network.encoders` serves those images, it gets the dense layer alone.
+    """
     network = config.network
+    policy, value = (
+        NATURE_CNN[-1:] if role in facts.roles_with_encoded_camera else NATURE_CNN
+        for role in ("policy", "value")
+    )
     shared = network.value is None and network.policy_keys == network.value_keys
     config = fill(config, "network", shared=shared, activation="relu")
     if "policy" in facts.roles_without_camera:
-        return config.replace("network", value=network.value or NATURE_CNN)
+        return config.replace("network", value=network.value or value)
     if "value" in facts.roles_without_camera and network.value is None:
         config = config.replace("network", value=network.policy)
-    return config.replace("network", policy=NATURE_CNN)
+    elif value != policy and network.value is None:
+        config = config.replace("network", value=value)
+    return config.replace("network", policy=policy)
 
 
 def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:

@@ -52,7 +52,7 @@ class Distribution(ABC):
 
 
 class Categorical(Distribution):
-    """One choice among the values of a Discrete action."""
+    """One choice among the values of a Discrete action, from `logits` of [batch, action]."""
 
     def __init__(self, logits: Tensor) -> None:
         self.logits = logits.log_softmax(-1)  # [batch, action]
@@ -219,14 +219,14 @@ class Beta(Distribution):
     def log_prob(self, actions: Tensor) -> Tensor:
         inside = actions.clamp(-_INSIDE, _INSIDE)
         above, below = ((1 + inside) / 2).log(), ((1 - inside) / 2).log()
-        return ((self.alpha - 1) * above + (self.beta - 1) * below - self._log_scale()).sum(-1)
+        return ((self.alpha - 1) * above + (self.beta - 1) * below - self.log_scale()).sum(-1)
 
     def entropy(self) -> Tensor:
         total = self.alpha + self.beta
         terms = (self.alpha - 1) * self.alpha.digamma() + (self.beta - 1) * self.beta.digamma()
-        return (self._log_scale() - terms + (total - 2) * total.digamma()).sum(-1)
+        return (self.log_scale() - terms + (total - 2) * total.digamma()).sum(-1)
 
-    def _log_scale(self) -> Tensor:
+    def log_scale(self) -> Tensor:
         """Return the log of the density's normalising constant on [-1, 1]."""
         beta_function = self.alpha.lgamma() + self.beta.lgamma() - (self.alpha + self.beta).lgamma()
         return beta_function + math.log(2)

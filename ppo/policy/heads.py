@@ -1,6 +1,10 @@
 """Action heads, which turn features into a distribution over actions."""
 
+import functools
+import inspect
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,12 +14,14 @@ from torch.nn import functional
 
 from ppo.config.keys import PPOConfig
 from ppo.config.schedule_keys import as_mapping, is_trainable
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, PPOError, did_you_mean
 from ppo.policy import distributions
+from ppo.policy.branch_encoder import Entities
 from ppo.policy.layers import dense
-from ppo.spaces.actions import is_bounded, raw_size
+from ppo.spaces.actions import ActionDecoder, is_bounded, raw_size
 from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout
+from ppo.spaces.mask_format import MaskFormat
 
 _HEAD_GAIN = 0.01  # so that the untrained policy barely depends on the state, and explores evenly
 _LOG_STD_RANGE = (-10.0, 5.0)  # a network's output can run away where a parameter would not
@@ -137,8 +143,18 @@ class JointHead(nn.Module):
         self.sizes = [raw_size(part) for part in parts]
         self.heads = nn.ModuleList(action_head(width, part, config) for part in parts)
 
-    def forward(self, features: torch.Tensor) -> distributions.Joint:
-        parts = {name: head(features) for name, head in zip(self.names, self.heads, strict=True)}
+    def replace(self, name: str, head: nn.Module) -> None:
+        """Put `head` in the place of the head of one part of the action."""
+        if name not in self.names:
+            hint = did_you_mean(name, self.names) or f" Its parts: {', '.join(self.names)}."
+            raise PPOError(f"The action has no part {name!r}.{hint}")
+        self.heads[self.names.index(name)] = head
+
+    def forward(
+        self, features: torch.Tensor, entities: Mapping[str, Entities] | None = None
+    ) -> distributions.Joint:
+        pairs = zip(self.names, self.heads, strict=True)
+        parts = {name: run_head(head, features, entities) for name, head in pairs}
         return distributions.Joint(parts, self.sizes)
 
 
@@ -158,3 +174,56 @@ def action_head(width: int, space: Space, config: PPOConfig) -> nn.Module:
     if config.distribution == "beta":
         return BetaHead(width, raw_size(space))
     return GaussianHead(width, raw_size(space), config)
+
+
+def takes_entities(head: nn.Module) -> bool:
+    """Whether a head, or the head of one part of the action, has an argument `entities`."""
+    if type(head) is JointHead:
+        return any(map(takes_entities, head.heads))
+    return _names_entities(type(head).forward)
+
+
+@functools.cache
+def _names_entities(forward: Any) -> bool:
+    return "entities" in inspect.signature(forward).parameters
+
+
+def run_head(
+    head: nn.Module, features: torch.Tensor, entities: Mapping[str, Entities] | None
+) -> Any:
+    """Call a head on `features`, and pass it the `entities` if there are any and it takes them."""
+    if entities and takes_entities(head):
+        return head(features, entities=entities)
+    return head(features)
+
+
+def misfit(result: Any, count: int, space: Space, is_masked: bool) -> str | None:
+    """Say why a head's result for `count` states cannot serve an action space, or return None."""
+    if not isinstance(result, distributions.Distribution):
+        kind = f"{type(result).__module__}.{type(result).__qualname__}"
+        return f"must return a ppo.Distribution, such as ppo.Categorical(logits), not a {kind}"
+    name = type(result).__name__
+    if isinstance(result, distributions.Joint):
+        parts = Layout(space).parts
+        if list(result.parts) != list(parts):
+            return f"returned the parts {list(result.parts)}, but {space} has {list(parts)}"
+        for key, part in parts.items():
+            if problem := misfit(result.parts[key], count, part, is_masked):
+                return f"{problem} (in the part {key!r})"
+        return None
+    decoder, mode = ActionDecoder(space), result.mode
+    wanted = (count, *decoder.raw_shape)
+    if mode.shape != wanted or mode.is_floating_point() != decoder.raw_dtype.is_floating_point:
+        return (
+            f"returned a {name} whose actions for {count} states are {mode.dtype} "
+            f"{list(mode.shape)}, but {space} needs {decoder.raw_dtype} {list(wanted)}"
+        )
+    values = MaskFormat(space).size
+    if result.mask_size != values and (result.mask_size or is_masked):
+        return f"returned a {name} with a mask_size of {result.mask_size}, but {space} has {values}"
+    if is_masked and values and type(result).masked is distributions.Distribution.masked:
+        return f"returned a {name} that would ignore the env's masks. Give it a masked() method"
+    for method, numbers in ("log_prob", result.log_prob(mode)), ("entropy", result.entropy()):
+        if numbers.shape != (count,):
+            return f"returned a {name} whose {method}() is {list(numbers.shape)}, not [{count}]"
+    return None

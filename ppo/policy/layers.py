@@ -31,6 +31,13 @@ def get_non_linearity(name: str) -> nn.Module:
     return _ACTIVATIONS[name.lower()]()
 
 
+def require_counts(least: int, **counts: object) -> None:
+    """Raise ConfigError unless each of these arguments is a whole number of at least `least`."""
+    for name, count in counts.items():
+        if type(count) is not int or count < least:
+            raise ConfigError(f"{name} must be a whole number of at least {least}, not {count!r}")
+
+
 Weighted = TypeVar("Weighted", nn.Linear, nn.Conv2d)
 
 

@@ -1,7 +1,7 @@
 """The actor-critic network."""
 
 import inspect
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, cast
@@ -12,11 +12,13 @@ from torch import nn
 from ppo.arrays import Array, first
 from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, PPOError
+from ppo.policy.branch_encoder import BranchEncoder, Entities
 from ppo.policy.distributions import Distribution
-from ppo.policy.encoders import build_encoder
-from ppo.policy.heads import GaussianHead, action_head
+from ppo.policy.encoders import NestedEncoder, build_encoder
+from ppo.policy.heads import GaussianHead, action_head, misfit, run_head, takes_entities
 from ppo.policy.layers import build_layers, dense
 from ppo.policy.memory import Memory, RecurrentState
+from ppo.policy.set_encoder import SelfAttention
 from ppo.policy.spec import NetworkSpec
 
 _NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
@@ -44,6 +46,16 @@ class Output:
     log_prob: torch.Tensor = field(init=False, repr=False)
     # [batch]: their probability now, over their probability when they were played.
     ratio: torch.Tensor = field(init=False, repr=False)
+
+
+class _Flag:
+    """A computed attribute that, unlike a property, yields to a subclass that assigns its name."""
+
+    def __init__(self, compute: Callable[[Any], bool]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    def __get__(self, network: object, owner: type) -> bool:
+        return cast(bool, self) if network is None else self._compute(network)
 
 
 class ActorCritic(nn.Module):
@@ -97,7 +109,7 @@ class ActorCritic(nn.Module):
             self.memory = Memory(sizes.memory, widths, sizes.memory_size)
             widths = [sizes.memory_size]
         self.feature_size = widths[0]
-        self.action_head = action_head(self.feature_size, spec.action_space, spec.config.ppo)
+        self.action_head = _checked_head(self)
         self.value_head = dense(widths[-1], 1, gain=1.0)
         if names := spec.config.ppo.critics:
             heads = {f"{name}_head": dense(widths[-1], 1, gain=1.0) for name in sorted(names)}
@@ -108,11 +120,21 @@ class ActorCritic(nn.Module):
         activation = self.spec.config.network.activation
         return build_layers(self.input_shape, layers, activation, self._channels_first)
 
+    def build_action_head(self, entity_sizes: Mapping[str, int]) -> nn.Module:
+        """Return a module from [batch, feature_size] to a `Distribution` over raw actions.
+
+        `entity_sizes` has the width of the embeddings of each set that the policy encodes, by its
+        name in `network.encoders`. If the module's `forward` has an argument `entities`, it gets
+        by those names the embeddings, [batch, entity, width], and which are real, [batch, entity].
+        """
+        return action_head(self.feature_size, self.spec.action_space, self.spec.config.ppo)
+
     def forward(self, states: Array, recall: RecurrentState | None = None) -> Output:
         """Run the policy and the critic on states, [batch, frame, ...]. Memory needs `recall`."""
-        features, memory = self._features(states, recall, critic=True)
+        features, entities, memory = self._features(states, recall, critic=True)
         value = self.value_head(features[-1]).squeeze(-1)
-        output = Output(self.action_head(features[0]), value, features[0], memory=memory)
+        distribution = run_head(self.action_head, features[0], entities)
+        output = Output(distribution, value, features[0], memory=memory)
         for name in self.spec.config.ppo.critics:
             output.critic_values[name] = self.critic_heads[f"{name}_head"](features[-1]).squeeze(-1)
         return output
@@ -160,8 +182,8 @@ class ActorCritic(nn.Module):
         if self.has_own_forward:
             output = self.checked_output(states, masks, recall)
             return output.distribution, output.memory
-        features, memory = self._features(states, recall, critic)
-        distribution = self.action_head(features[0])
+        features, entities, memory = self._features(states, recall, critic)
+        distribution = run_head(self.action_head, features[0], entities)
         if masks is not None:
             distribution = distribution.masked(masks)
         return distribution, memory
@@ -194,12 +216,21 @@ class ActorCritic(nn.Module):
         """Whether a subclass overrides `forward`, so that acting must run all of it."""
         return type(self).forward is not ActorCritic.forward
 
+    @_Flag
+    def has_own_code(self) -> bool:
+        """Whether the user's code runs in it: it is a subclass, or has an encoder of theirs."""
+        encoders = (module for module in self.modules() if isinstance(module, BranchEncoder))
+        return type(self) is not ActorCritic or not all(each.is_shipped for each in encoders)
+
     @property
     def chunk_size(self) -> int:
         """The most states for one pass without gradients.
 
         For images that is a minibatch, so acting and scoring need no more memory than learning.
+        So it is with `network.encoders`, whose needs the size of a state does not show.
         """
+        if self.spec.config.network.encoders:
+            return self.spec.config.ppo.minibatch_size
         numbers = self.spec.preprocessor.size * self.spec.config.env.markov_length
         small = min(_NUMBERS_PER_CHUNK // numbers, _STATES_PER_CHUNK)
         return max(self.spec.config.ppo.minibatch_size, small)
@@ -213,9 +244,9 @@ class ActorCritic(nn.Module):
     def multiply_adds(self) -> int:
         """Estimate the arithmetic of one forward pass on one state.
 
-        It counts the dense and conv layers of the encoders and bodies, and at least one operation
-        per weight. `auto` chooses the device, threads and engine from it, so a change here changes
-        the arithmetic of resumed runs.
+        It counts the dense and conv layers of the encoders and bodies, a set's attention, and at
+        least one operation per weight. `auto` chooses the device, threads and engine from it, so a
+        change here changes the arithmetic of resumed runs.
         """
         counts = []
 
@@ -223,8 +254,13 @@ class ActorCritic(nn.Module):
             assert isinstance(layer.weight, torch.Tensor)
             counts.append(layer.weight[0].numel() * output.numel())
 
+        def count_attention(layer: nn.Module, _: Any, output: torch.Tensor) -> None:
+            counts.append(2 * output.shape[1] * output.numel())  # each entity reads every other
+
         kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
         hooks = [m.register_forward_hook(count) for m in self.modules() if isinstance(m, kinds)]
+        attention = [m for m in self.modules() if isinstance(m, SelfAttention)]
+        hooks += [layer.register_forward_hook(count_attention) for layer in attention]
         states = self.spec.preprocessor.blank(1, self.spec.config.env.markov_length)
         self._bodies(states.to(self.device), critic=True)
         for hook in hooks:
@@ -233,36 +269,44 @@ class ActorCritic(nn.Module):
 
     def _features(
         self, states: Array, recall: RecurrentState | None, critic: bool
-    ) -> tuple[list[torch.Tensor], torch.Tensor | None]:
-        """Return the policy's features, then any of the critic's own, and the new memory."""
+    ) -> tuple[list[torch.Tensor], dict[str, Entities], torch.Tensor | None]:
+        """Return the features of the policy and then the critic, the entities and the memory."""
         if self.in_bfloat16:  # the memory, the heads and the losses stay in float32
             with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False):
-                features = [output.float() for output in self._bodies(states, critic)]
+                features, entities = self._bodies(states, critic)
+            features = [output.float() for output in features]
+            entities = {name: (rows.float(), real) for name, (rows, real) in entities.items()}
         else:
-            features = self._bodies(states, critic)
+            features, entities = self._bodies(states, critic)
         if self.memory is None:
-            return features, None
+            return features, entities, None
         if recall is None:
             raise PPOError("A network with memory needs forward(states, recall).")
-        return cast(tuple[list[torch.Tensor], torch.Tensor], self.memory(features, recall))
+        features, memory = self.memory(features, recall)
+        return features, entities, memory
 
-    def _bodies(self, states: Array, critic: bool) -> list[torch.Tensor]:
-        inputs = self.encoder(states)
+    def _bodies(
+        self, states: Array, critic: bool
+    ) -> tuple[list[torch.Tensor], dict[str, Entities]]:
+        """Return each body's output, and the entities if the action head takes them."""
+        encoder = self.encoder
+        if _entity_sizes(encoder) and takes_entities(self.action_head):
+            inputs, entities = cast(NestedEncoder, encoder).encode(states, with_entities=True)
+        else:
+            inputs, entities = encoder(states), {}
         features = [self.policy_body(inputs)]
         if critic and self.value_body is not None:
             if self.value_encoder is not None:
                 inputs = self.value_encoder(states)
             features.append(self.value_body(inputs))
-        return features
+        return features, entities
 
     def _trunk(
         self, role: str, layers: Sequence[int | ConvLayer]
     ) -> tuple[nn.Module, nn.Module, int]:
         """Build an encoder and a body, and return them with the body's width."""
-        spec = self.spec
-        names = spec.parts_seen_by(role)
         try:
-            encoder, layers = build_encoder(spec.preprocessor, names, layers, spec.config)
+            encoder, layers = build_encoder(self.spec, role, layers)
             # `build_body` reads these two.
             self.input_shape, self._channels_first = encoder.shape, encoder.channels_first
             body = self.build_body(layers)
@@ -289,3 +333,49 @@ class ActorCritic(nn.Module):
                 "both on to super().forward",
                 "network.memory",
             ) from None
+
+
+def _entity_sizes(encoder: nn.Module) -> dict[str, int]:
+    return encoder.entity_sizes if isinstance(encoder, NestedEncoder) else {}
+
+
+def overrides_action_head(network: ActorCritic) -> bool:
+    """Whether a subclass overrides `build_action_head`, and does not merely use that name.
+
+    The argument `entity_sizes` tells the two apart. A helper of that name which lacks it is left
+    for the subclass to call.
+    """
+    method = getattr(type(network), "build_action_head", None)
+    if method is ActorCritic.build_action_head or not inspect.isfunction(method):
+        return False
+    return "entity_sizes" in inspect.signature(method).parameters
+
+
+def _checked_head(network: ActorCritic) -> nn.Module:
+    """Build the action head. That of a subclass is tried on blank states, and must fit."""
+    spec, sizes = network.spec, dict(_entity_sizes(network.encoder))
+    if not overrides_action_head(network):
+        return ActorCritic.build_action_head(network, sizes)
+    method = f"{type(network).__name__}.build_action_head()"
+    try:
+        head = network.build_action_head(entity_sizes=sizes)
+    except KeyError as error:
+        error.add_note(f"The sets that network.encoders gives the policy: {list(sizes)}.")
+        raise
+    if not isinstance(head, nn.Module):
+        raise PPOError(f"{method} must return an nn.Module, not a {type(head).__name__}.")
+    if takes_entities(head) and not sizes:
+        raise ConfigError(
+            f"the head from {method} takes `entities`, but no part that the policy reads has an "
+            "encoder that gives them, such as ppo:SetEncoder",
+            "network.encoders",
+        )
+    count, entities = 3, None
+    with torch.no_grad():
+        if takes_entities(head):
+            states = spec.preprocessor.blank(count, spec.config.env.markov_length)
+            _, entities = cast(NestedEncoder, network.encoder).encode(states, with_entities=True)
+        result = run_head(head.eval(), torch.zeros(count, network.feature_size), entities)
+        if problem := misfit(result, count, spec.action_space, spec.config.env.is_masked):
+            raise PPOError(f"The head from {method} {problem}.")
+    return head

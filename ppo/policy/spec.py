@@ -8,6 +8,7 @@ import torch
 
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
+from ppo.spaces.branches import Branch, find_branches
 from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space, is_normalizable
 from ppo.spaces.layout import Layout, is_below
@@ -41,12 +42,24 @@ class NetworkSpec:
         return Stacking(layout, build_parts(layout, images, self.config.network))
 
     @cached_property
+    def encoded_parts(self) -> dict[str, Branch]:
+        """The parts that go to a module of `network.encoders`, each with its branch."""
+        return find_branches(self.preprocessor.layout, self.config.network.encoders)
+
+    @cached_property
     def normalized_parts(self) -> dict[str, tuple[int, ...]]:
-        """The shape of each part of a frame that is normalised, by name."""
+        """The shape of each part of a frame that is normalised, by name.
+
+        A part with an encoder is not. Each cell would get its own mean and scale, so an entity
+        would change with its slot, a pixel with its place, and padding would no longer be 0.
+        """
         if not self.config.ppo.normalize_observations:
             return {}
-        parts = self.preprocessor.layout.parts
-        return {name: space.shape or () for name, space in parts.items() if is_normalizable(space)}
+        return {
+            name: space.shape or ()
+            for name, space in self.preprocessor.layout.parts.items()
+            if is_normalizable(space) and name not in self.encoded_parts
+        }
 
     @cached_property
     def converted_parts(self) -> frozenset[str]:

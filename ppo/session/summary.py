@@ -16,7 +16,7 @@ from ppo.engines.engine import Engine
 from ppo.envs.mask_reader import PLACES
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
-from ppo.spaces.kinds import Space, is_text
+from ppo.spaces.kinds import Space, is_normalizable, is_text
 from ppo.spaces.layout import Layout
 from ppo.spaces.privileged import privileged_keys
 from ppo.system.machine import usable_cpus
@@ -42,6 +42,7 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
         "privileged": _describe_privileged(parts.policy),
         "actions": _describe_space(parts.policy.action_space) + repeat + masks,
         "vocabulary": None if words is None else f"{len(words):,} tokens",
+        "encoders": _describe_encoders(parts.policy.network),
         "network": _describe_network(parts.policy.network),
         "device": f"{parts.hardware.device} ({parts.hardware.reason})",
         "ranks": f"{ranks}, with {env.num_envs // ranks} envs each" if ranks > 1 else None,
@@ -116,6 +117,17 @@ def _describe_layers(layers: list[int | ConvLayer]) -> str:
         for layer in layers
     )
     return f"[{', '.join(names)}]"
+
+
+def _describe_encoders(network: ActorCritic) -> str:
+    """Name each part's encoder, and say where it takes the place of the normaliser."""
+    spec = network.spec
+    parts = spec.preprocessor.layout.parts
+    raw = {branch.name for n, branch in spec.encoded_parts.items() if is_normalizable(parts[n])}
+    return "; ".join(
+        f"{name}: {entry.id}{' (not normalised)' if name in raw else ''}"
+        for name, entry in spec.config.network.encoders.items()
+    )
 
 
 def _describe_network(network: ActorCritic) -> str:

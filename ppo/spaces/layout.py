@@ -66,6 +66,12 @@ class Layout:
                 raise ConfigError(f"the observation has no part {key!r}.{hint}", config_key)
         return [name for name in self.parts if any(is_below(name, key) for key in keys)]
 
+    def below_root(self) -> dict[str, Space]:
+        """Every space inside this one by its name: the parts, and the Dicts and Tuples of them."""
+        paths = [path[:n] for path in self._paths.values() for n in range(1, len(path) + 1)]
+        root: Any = self.space
+        return {_name(path): functools.reduce(operator.getitem, path, root) for path in paths}
+
     def part_of(self, value: Any, name: str) -> Any:
         """One part of a nested value of the space."""
         return functools.reduce(operator.getitem, self._paths[name], value)

@@ -180,6 +180,12 @@ class Choices(Part):
                 results.append((piece.unsqueeze(-1) == values).flatten(-2).float())
         return results[0] if len(results) == 1 else torch.cat(results, -1)
 
+    def indices(self, stored: torch.Tensor) -> torch.Tensor:
+        """Return the stored numbers in their own shape, each counted from 0."""
+        pieces = stored.reshape(*self.leading(stored), -1).split([n for *_, n in self._runs], -1)
+        shifted = [piece - start for piece, (start, _, _) in zip(pieces, self._runs, strict=True)]
+        return torch.cat(shifted, -1).reshape(stored.shape)
+
     def blank(self, *leading: int) -> torch.Tensor:
         starts = torch.tensor([start for start, _ in choices(self.layout.space)])
         return super().blank(*leading) + starts.view(self.stored_shape)
