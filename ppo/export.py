@@ -5,6 +5,7 @@ The file is checked against load_policy before it is written.
 examples:
   ppo export runs/my-run -o policy.onnx
   ppo export runs/my-run --format pt2 --checkpoint best -o policy.pt2
+  ppo export runs/from-a-notebook agent=my_module:MyAgent -o policy.onnx
 """
 
 import argparse
@@ -12,26 +13,37 @@ import sys
 from collections.abc import Sequence
 
 from ppo.command import make_parser, output_path, run_command
-from ppo.errors import printable
+from ppo.errors import ConfigError, printable
 from ppo.exporting.writing import FORMATS, choose_format, export_policy
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("export", __doc__)
     parser.add_argument("run", help="a run folder, or a checkpoint file")
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="where a custom network's code is now"
+    )
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     parser.add_argument("--format", choices=FORMATS, help="default: FILE's ending")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
-    parsed = parser.parse_args(argv)
+    parsed = parser.parse_intermixed_args(argv)
     return run_command(lambda: _export(parsed))
 
 
 def _export(arguments: argparse.Namespace) -> None:
     path = output_path(arguments.output)
     kind = choose_format(path, arguments.format)
-    from ppo.policy.loading import load_policy
+    from ppo.policy.loading import load_with_overrides, locates_code
+    from ppo.records.checkpoints import load_checkpoint
 
-    policy = load_policy(arguments.run, arguments.checkpoint)
+    for override in arguments.overrides:
+        if not locates_code(override):
+            raise ConfigError(
+                "an export takes only agent=, python_path= and network.encoders.PART.id=, not "
+                f"{override}"
+            )
+    _, saved = load_checkpoint(arguments.run, arguments.checkpoint)
+    policy, _ = load_with_overrides(saved, arguments.overrides)
     print(printable("\n".join(export_policy(policy, path, kind))))
 
 

@@ -41,9 +41,23 @@ def import_object(reference: str, key: str, python_path: Sequence[str]) -> Any:
     module, colon, names = reference.partition(":")
     if not colon:
         raise ConfigError(f"expected module:Name, got {reference!r}", key)
+    if "<locals>" in names:
+        name = names.rpartition(".")[2]
+        raise ConfigError(
+            f"{name} was defined inside a function ({reference}), so it cannot be imported. "
+            f"{_how_to_move(name, key)}",
+            key,
+        )
     found: Any = import_module(module, key, python_path)
     for name in names.split("."):
         if not hasattr(found, name):
+            if module == "__main__":
+                raise ConfigError(
+                    f"{reference} belongs to a notebook or a script, and this process has no "
+                    f"{names}. In Python, define or import {names} first. "
+                    f"{_how_to_move(names, key)}",
+                    key,
+                )
             public = [other for other in dir(found) if not other.startswith("_")]
             raise ConfigError(f"{module} has no {name}.{did_you_mean(name, public)}", key)
         found = getattr(found, name)
@@ -70,6 +84,17 @@ def reference_to(target: Any, config: Config) -> tuple[str, Config]:
 def is_importable(reference: str) -> bool:
     """Whether another process can find the object: no lambda, local class or notebook cell."""
     return "<" not in reference and not reference.startswith("__main__:")
+
+
+def _how_to_move(name: str, key: str) -> str:
+    """Say how a command can be given a class that it cannot import under its saved name."""
+    # A resume refuses any change to the network's keys.
+    commands = "ppo evaluate or ppo export" if key.startswith("network.") else "a command"
+    override = f"{key}=my_module:{name}"
+    list_key, _, last = key.rpartition(".")
+    if last.isdigit():  # an override replaces a whole list
+        override = f"{list_key}=[my_module:{name}] (with the run's other items and kwargs, if any)"
+    return f"For {commands}, put it in a file my_module.py and add {override}"
 
 
 def _is_safe_to_import(script: Path) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -18,6 +19,9 @@ from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.spaces.comparison import space_difference
 from ppo.spaces.saving import space_from_data, space_to_data
+
+# An override that only says where a policy's code is now.
+_LOCATES_CODE = re.compile(r"(agent|python_path|network\.encoders\..+\.id)\s*=")
 
 
 def policy_to_data(policy: Policy) -> dict[str, Any]:
@@ -52,11 +56,16 @@ def load_policy(
 
 def load_with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> tuple[Policy, Config]:
     """Return a checkpoint's policy, and the config to play it with under `overrides`."""
-    saved = load_config(data["config"])
-    config = override_saved_config(saved, overrides)
     # The policy keeps the config that it was trained with, but its code may have moved.
+    saved = load_config(data["config"], list(filter(locates_code, overrides)))
+    config = override_saved_config(saved, [each for each in overrides if not locates_code(each)])
     saved = saved.model_copy(update={"python_path": config.python_path})
     return _policy_from_data(data, saved, None), config
+
+
+def locates_code(override: str) -> bool:
+    """Return whether a `key=value` says where a policy's classes are, and changes nothing else."""
+    return _LOCATES_CODE.match(override) is not None
 
 
 def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) -> Policy:
@@ -97,10 +106,10 @@ def _import_agent(config: Config) -> Any:
     reference = config.agent or ""
     try:
         return import_object(reference, "agent", config.python_path)
-    except ConfigError:
+    except ConfigError as error:
         if is_importable(reference):
             raise
-    raise ConfigError(
-        f"this run's network belongs to {reference}, which cannot be imported. "
-        "Pass the class: load_policy(run, agent=MyAgent)"
-    )
+        raise ConfigError(
+            f"this run's network needs its agent's class. {error.message}. The class can also be "
+            "passed: load_policy(run, agent=MyAgent)"
+        ) from None

@@ -6,8 +6,11 @@ The env's own code never reads them, so they cannot change what it does after a 
 import ast
 import functools
 import inspect
+import linecache
 import textwrap
 from collections.abc import Iterable
+from contextlib import suppress
+from types import FunctionType
 from typing import Any
 
 _ADDING = {"append", "extend", "add", "write", "writerow", "flush"}
@@ -40,10 +43,9 @@ def write_only_attributes(layers: Iterable[Any]) -> set[str]:
 @functools.cache
 def _uses(kind: type) -> tuple[set[str], set[str]] | None:
     """Return the attributes that a class writes and reads; None if its source does not tell."""
-    try:
-        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind)))))
-    except (OSError, TypeError, SyntaxError):
+    if (definition := _definition(kind)) is None:
         return None
+    nodes = list(ast.walk(definition))
     attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
     if _hands_itself_out(nodes) or any(node.attr == "__dict__" for node in attributes):
         return None
@@ -61,6 +63,23 @@ def _uses(kind: type) -> tuple[set[str], set[str]] | None:
         is_written = isinstance(node.ctx, ast.Store) or node in added_to
         (written if is_written else read).add(node.attr)
     return written, read
+
+
+def _definition(kind: type) -> ast.AST | None:
+    """Return the parsed source of a class, or None if it has none."""
+    with suppress(OSError, TypeError, SyntaxError):
+        return ast.parse(textwrap.dedent(inspect.getsource(kind)))
+    # A notebook is no file, but each method names its cell, whose text IPython keeps in linecache.
+    for code in (m.__code__ for m in vars(kind).values() if isinstance(m, FunctionType)):
+        with suppress(SyntaxError):
+            for node in ast.walk(ast.parse("".join(linecache.getlines(code.co_filename)))):
+                if (
+                    isinstance(node, ast.ClassDef)
+                    and node.name == kind.__name__
+                    and node.lineno <= code.co_firstlineno <= (node.end_lineno or 0)
+                ):
+                    return node
+    return None
 
 
 def _hands_itself_out(nodes: list[ast.AST]) -> bool:

@@ -1,5 +1,6 @@
 """Finding the env and the wrappers that a config names. Nothing here imports torch."""
 
+import dataclasses
 import importlib.util
 import os
 import traceback
@@ -17,7 +18,7 @@ from gymnasium.envs.registration import (
 )
 
 from ppo.config.keys import Config
-from ppo.config.references import import_module, import_object, is_importable
+from ppo.config.references import import_module, import_object
 from ppo.envs.making import old_gym
 from ppo.envs.making.arguments import typed_arguments
 from ppo.envs.simulators.table import find_task
@@ -45,10 +46,10 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
     env_id = config.env.id
     if env_id is None:
         raise ConfigError("this key is required, for example env.id=CartPole-v1", "env.id")
-    if not is_importable(env_id):
+    if "<" in env_id:  # as a run records an env function that has no name to import
         raise ConfigError(
-            f"the env ({env_id}) was passed from Python and cannot be imported. Name one with "
-            "env.id=ID or env.id=module:function",
+            f"the env ({env_id}) was passed from Python and cannot be imported. Pass it again, as "
+            "in PPO.resume(run, env=...), or name one with env.id=ID or env.id=module:function",
             "env.id",
         )
     # An env in JAX would otherwise take three quarters of the GPU's memory as it starts.
@@ -56,7 +57,9 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
     module_name, _, name = env_id.rpartition(":")
     if module_name:
         module = import_module(module_name, "env.id", config.python_path)
-        if name not in gym.registry and hasattr(module, name.partition(".")[0]):
+        # Where a notebook's class is missing, `import_object` says how to supply it.
+        is_from_cell = module_name == "__main__" and _registered(name) is None
+        if is_from_cell or (name not in gym.registry and hasattr(module, name.partition(".")[0])):
             return _callable(import_object(env_id, "env.id", config.python_path), "env.id")
     for mark, family, extra in _FAMILIES:
         if mark in name and name not in gym.registry:
@@ -70,14 +73,20 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
         return task
     if spec is None:
         known = [*gym.registry, *(dir(module) if module_name else [])]
-        hint = old_gym.hint_for_id(name) or did_you_mean(_latest_version(name), known)
-        hint = hint or " For your own env, write module:Id or module:Class."
+        hint = old_gym.hint_for_id(name) or (
+            f"{did_you_mean(_latest_version(name), known)} For your own env, write module:Id or "
+            "module:Class."
+        )
         if name.endswith("-v1") and not module_name and not importlib.util.find_spec("mani_skill"):
             hint += " A task of ManiSkill needs the maniskill extra: pip install mani_skill"
         raise ConfigError(f"no env is registered as {name!r}.{hint}", "env.id")
     for entry_point, simulator, extra in _SIMULATORS:
         if str(spec.entry_point).startswith(entry_point):
             require(simulator, extra, env_id, "env.id")
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith("__main__:"):
+        # A worker has a `__main__` of its own, so it must be sent the class and not its name.
+        creator = import_object(spec.entry_point, "env.id", config.python_path)
+        return dataclasses.replace(spec, entry_point=creator)
     return spec
 
 
