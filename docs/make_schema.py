@@ -11,7 +11,7 @@ from typing import Any, get_args
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from ppo.config.keys import Config
+from ppo.config.keys import Config, WrapperConfig
 from ppo.config.markers import DefaultIs
 from ppo.config.schedule_keys import ScheduleConfig
 from ppo.config.section import Section
@@ -33,8 +33,9 @@ BOUNDS = {"ge": "minimum", "gt": "exclusiveMinimum", "le": "maximum", "lt": "exc
 
 
 def documented_keys() -> list[Key]:
-    """The keys that get a row. Those of a list's items are described in the list's row."""
-    return [key for key in all_keys() if not key.is_section and "*" not in key.name]
+    """The keys that get a row. An item's `id` and `kwargs` are described in their holder's row."""
+    keys = [key for key in all_keys() if not key.is_section]
+    return [key for key in keys if not issubclass(key.owner, WrapperConfig)]
 
 
 @cache
@@ -83,7 +84,8 @@ def build_page(page: str) -> str:
     for key in documented_keys():
         section = key.name.partition(".")[0] if "." in key.name else "top level"
         star = " *" if takes_schedule(key.field.annotation) else ""
-        row = f"| `{key.name}`{star} | {default_text(key)} | {meaning(key)} |"
+        name = key.name.replace("*", "<name>")
+        row = f"| `{name}`{star} | {default_text(key)} | {meaning(key)} |"
         rows.setdefault(section, []).append(row)
 
     def table(match: re.Match[str]) -> str:
@@ -116,7 +118,8 @@ def as_written(node: Any, definitions: dict[str, Any]) -> Any:
     if "$ref" in node:
         name = node["$ref"].rpartition("/")[2]
         inner = as_written(definitions[name], definitions)
-        return {"anyOf": [{"type": "string"}, inner]} if name == "WrapperConfig" else inner
+        may_be_a_name = name in ("WrapperConfig", "EncoderConfig")
+        return {"anyOf": [{"type": "string"}, inner]} if may_be_a_name else inner
     result = {}
     for key, value in node.items():
         if key == "properties":
@@ -140,7 +143,7 @@ def build_schema() -> dict[str, Any]:
     for key in documented_keys():
         node = schema
         for name in key.name.split("."):
-            node = node["properties"][name]
+            node = node["additionalProperties"] if name == "*" else node["properties"][name]
         text = f"{meaning(key)}. Default: {default_text(key)}"
         node["description"] = re.sub(r"\[([^]]*)\]\([^)]*\)", r"\1", text)  # without links
         if default_in_words(key):

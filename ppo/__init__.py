@@ -11,6 +11,7 @@ _MODULES = {
     "ActorCritic": "policy.network",
     "ArrayDict": "arrays",
     "Batch": "rollout.minibatches",
+    "Categorical": "policy.distributions",
     "Config": "config.keys",
     "ConfigError": "errors",
     "ConvLayer": "config.keys",
@@ -26,17 +27,21 @@ _MODULES = {
     "PPOWarning": "errors",
     "Policy": "policy.policy",
     "RecurrentState": "policy.memory",
+    "ResidualCNN": "policy.residual_cnn",
     "Rollout": "rollout.buffer",
     "Schedule": "config.schedule_keys",
     "Scheduler": "optim.scheduler",
+    "SetEncoder": "policy.set_encoder",
     "Vocabulary": "spaces.vocabulary",
     "add_batch_dimension": "spaces.batching",
+    "generalized_advantages": "rollout.advantages",
     "get_lr_scheduler": "optim.learning_rate",
     "get_non_linearity": "policy.layers",
     "get_optimizer": "optim.adam",
     "get_preprocessor": "spaces.preprocessors",
     "get_scheduler": "optim.scheduler",
     "is_trainable": "config.schedule_keys",
+    "kl_divergence": "policy.divergence",
     "load_config": "config.loading",
     "load_policy": "policy.loading",
     "nan_error": "diagnostics.nan_report",
@@ -67,14 +72,19 @@ if TYPE_CHECKING:
     from ppo.optim.learning_rate import get_lr_scheduler as get_lr_scheduler
     from ppo.optim.scheduler import Scheduler as Scheduler
     from ppo.optim.scheduler import get_scheduler as get_scheduler
+    from ppo.policy.distributions import Categorical as Categorical
     from ppo.policy.distributions import Distribution as Distribution
+    from ppo.policy.divergence import kl_divergence as kl_divergence
     from ppo.policy.layers import get_non_linearity as get_non_linearity
     from ppo.policy.loading import load_policy as load_policy
     from ppo.policy.memory import RecurrentState as RecurrentState
     from ppo.policy.network import ActorCritic as ActorCritic
     from ppo.policy.network import Output as Output
     from ppo.policy.policy import Policy as Policy
+    from ppo.policy.residual_cnn import ResidualCNN as ResidualCNN
+    from ppo.policy.set_encoder import SetEncoder as SetEncoder
     from ppo.policy.spec import NetworkSpec as NetworkSpec
+    from ppo.rollout.advantages import generalized_advantages as generalized_advantages
     from ppo.rollout.buffer import Rollout as Rollout
     from ppo.rollout.minibatches import Batch as Batch
     from ppo.spaces.batching import add_batch_dimension as add_batch_dimension

@@ -8,7 +8,6 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 from ppo.config.keys import Config
@@ -73,17 +72,6 @@ def check_env(config: Config) -> None:
         with config.origin.locating():
             find_env(config)
             find_wrappers(config)
-
-
-def output_path(name: str, *suffixes: str) -> Path:
-    """Check that a file can be written under `name`, before the work that will fill it."""
-    path = Path(name).expanduser()
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise ConfigError(f"{path} should end in {' or '.join(suffixes)}")
-    if path.is_dir() or not path.parent.is_dir():
-        problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise ConfigError(f"cannot write {path}: {problem}")
-    return path
 
 
 def run_command(

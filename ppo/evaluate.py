@@ -16,15 +16,13 @@ from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from typing import TYPE_CHECKING
 
-from ppo.command import at_least, make_parser, output_path, run_command
+from ppo.command import at_least, make_parser, run_command
 from ppo.config.keys import Config
-from ppo.records.atomic import write_atomically
+from ppo.records.atomic import output_path, write_atomically
 from ppo.system.seeding import Stream, derive_seed
 
 if TYPE_CHECKING:
     from ppo.policy.policy import Policy
-
-_VIDEO_SIDE = 640  # pixels
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -69,11 +67,11 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _write_video(policy: "Policy", config: Config, arguments: argparse.Namespace) -> None:
-    from ppo.evaluation.video import record_clip
+    from ppo.evaluation.video import FILE_SIDE, record_clip
 
     path = output_path(arguments.video, ".gif")
     seed = derive_seed(config.run.seed if arguments.seed is None else arguments.seed, Stream.TEST)
-    clip = record_clip(policy, config, None, seed, _VIDEO_SIDE, not arguments.stochastic)
+    clip = record_clip(policy, config, None, seed, FILE_SIDE, not arguments.stochastic)
     write_atomically(path, clip.gif())
     print(f"Wrote {path}: {len(clip.frames)} frames")
 

@@ -12,9 +12,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ppo.command import make_parser, output_path, run_command
+from ppo.command import make_parser, run_command
 from ppo.errors import ConfigError, printable
 from ppo.exporting.writing import FORMATS, choose_format, export_policy
+from ppo.records.atomic import output_path
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -9,10 +9,10 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from ppo.command import make_parser, output_path, run_command
+from ppo.command import make_parser, run_command
 from ppo.experiments.groups import find_groups
 from ppo.experiments.tables import as_csv, as_markdown
-from ppo.records.atomic import write_atomically
+from ppo.records.atomic import output_path, write_atomically
 from ppo.system.extras import require
 
 

@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from functools import cached_property, reduce
 from os import PathLike
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias, overload
 
 import torch
-from torch.nn.functional import mse_loss
 
 from ppo.assembly.agent_spec import agent_class, describe_agent
 from ppo.assembly.hardware import using_threads
@@ -17,21 +16,31 @@ from ppo.assembly.parts import assemble
 from ppo.config import keys
 from ppo.config.loading import ConfigSource, Overrides
 from ppo.diagnostics.nan_report import DIVERGED
+from ppo.envs.access.training_envs import TrainingEnvs
 from ppo.envs.making.builder import EnvSource
-from ppo.errors import PPOError
+from ppo.errors import ConfigError
 from ppo.evaluation.result import Evaluation
 from ppo.optim.adam import get_optimizer
 from ppo.policy.network import ActorCritic, Output
+from ppo.records.run_log import RunLog
 from ppo.rollout.advantages import generalized_advantages, standardize
 from ppo.rollout.buffer import Rollout
+from ppo.rollout.critics import value_errors
 from ppo.rollout.minibatches import Batch
 from ppo.rollout.sampling import draw_epochs
+from ppo.session import outputs
 from ppo.session.resume import SavedRun, opening_run
 from ppo.session.session import Session
 from ppo.subclassing import checks, constructor
 from ppo.subclassing.attributes import AgentAttributes
 from ppo.subclassing.modules import AgentModules
-from ppo.subclassing.namespace import Namespace, PartView, check_methods, declare_unsaved
+from ppo.subclassing.namespace import (
+    Namespace,
+    PartView,
+    check_methods,
+    declare_unsaved,
+    yield_to_mixins,
+)
 from ppo.system.seeding import Stream, derive_seed, seed_everything
 from ppo.update.rollbacks import retry_on_nan
 
@@ -66,37 +75,37 @@ class PPO:
 
         self.__parts, self.__progress, self.__ranks = parts, parts.progress, parts.ranks
         self.__saved_run: SavedRun | None = None
+        self.__session: Session | None = None
         self.__samples: Batch
         self.__has_samples = False
         # These two look after whatever a subclass puts on `self`.
         namespace, moments = Namespace(self), [*parts.reward_scaler.moments.buffers()]
-        self.__modules = AgentModules(namespace, self.network, type(self) is not PPO, moments)
+        is_custom = type(self) is not PPO or self.network.has_own_code
+        self.__modules = AgentModules(namespace, self.network, is_custom, moments)
         self.__attributes = AgentAttributes(namespace, self.network, self.__arguments)
         if type(self).__init__ is PPO.__init__:
             self.__attributes.note_constructed()
 
     # The algorithm.
 
-    def train(self) -> Evaluation:
-        """Train for `ppo.total_steps`, and return the final policy's test score.
+    @overload
+    def train(self, steps: None = None) -> Evaluation: ...
+    @overload
+    def train(self, steps: int) -> None: ...
+    def train(self, steps: int | None = None) -> Evaluation | None:
+        """Train up to `ppo.total_steps`, close the envs, and return the final policy's test score.
 
-        With `eval.source: none` there is no test, and the result holds no episodes.
+        With `eval.source: none` there is no test, and the result holds no episodes. With `steps`,
+        train on for only so many, and leave everything open for another call.
         """
-        if self.run_dir is not None:
-            raise PPOError(
-                f"This agent has already trained, in {self.run_dir}. Make a new one, or go on "
-                "with PPO.resume."
-            )
         parts, progress = self.__parts, self.__progress
-        self.__attributes.note_script()
-        with parts.hardware.in_use(), Session(parts, self.__saved_run, self.close) as session:
-            self.run_dir = session.run_dir
-            seed_everything(derive_seed(self.config.run.seed, Stream.GLOBAL) + self.__ranks.rank)
-            self.on_train_start()
-            self.prepare()
-            session.begin(self.__learner, self.__attributes)
+        session = self.__session = self.__session or Session(parts, self.__saved_run, self.close)
+        with parts.hardware.in_use(), session.training(steps):
+            if not session.has_begun:
+                self.__begin(session, in_pieces=steps is not None)
             rates = self.__learner.learning_rates
-            while self.steps < self.config.ppo.total_steps and not progress.stopping:
+            while not session.pieces.is_piece_over:
+                session.start_iteration()
                 self.on_iteration_start()
                 rollout = self.collect()
                 self.estimate(rollout)
@@ -107,9 +116,10 @@ class PPO:
                 session.evaluate_if_due(metrics)
                 self.on_iteration_end(metrics)
                 session.record(metrics)
-            result = session.finish(self.evaluate)
-            self.on_train_end()
-        return result
+            if session.pieces.is_run_over and session.result is None:
+                session.finish(self.evaluate)
+                self.on_train_end()
+        return session.result if steps is None else None
 
     def collect(self) -> Rollout:
         """Play `ppo.rollout_steps` in every env, and add values and log-probabilities."""
@@ -122,7 +132,11 @@ class PPO:
 
     def estimate(self, rollout: Rollout) -> None:
         """Turn a rollout into samples with advantages, which minibatches are drawn from."""
-        rewards = checks.rewards(type(self).__name__, rollout, self.compute_rewards(rollout))
+        owner, critics = type(self).__name__, self.__parts.critics
+        for name in rollout.critics:
+            stream = self.compute_critic_rewards(rollout, name)
+            critics.set_rewards(rollout, name, checks.critic_rewards(owner, rollout, name, stream))
+        rewards = checks.rewards(owner, rollout, self.compute_rewards(rollout))
         if (limit := self.config.ppo.reward_clip) is not None:
             rewards = rewards.clamp(-limit, limit)
         if self.config.ppo.normalize_rewards:
@@ -167,6 +181,7 @@ class PPO:
         batch = self.__samples.select(indices)
         output = self.forward(batch)
         losses = checks.losses(type(self).__name__, self.losses(batch, output))
+        losses = {**self.__parts.critics.losses(batch, output), **losses}
         with torch.no_grad():
             log_ratio = output.log_prob - batch.old_log_probs
             change = log_ratio.expm1()  # the ratio minus 1
@@ -198,8 +213,10 @@ class PPO:
                 self.network.set_std(self.scheduled["std"])
 
     def __estimates(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
+        self.__parts.critics.estimate(rollout)
         result = self.compute_advantages(rollout)
         advantages, returns = checks.estimates(type(self).__name__, rollout, result)
+        advantages = self.__parts.critics.combine(advantages, rollout)
         if self.config.ppo.normalize_advantages:
             advantages = standardize(advantages, rollout.valid, self.__ranks)
         return advantages, returns
@@ -207,11 +224,8 @@ class PPO:
     def __recompute_advantages(self, rollout: Rollout) -> None:
         revalued = rollout.revalued(self.__parts.scorer)
         # If the weights have blown up, the next step will halt, and its review name the cause.
-        is_finite = bool((revalued.values + revalued.next_values).isfinite().all())
-        if all(self.__ranks.gather(is_finite)):
-            advantages, returns = self.__estimates(revalued)
-            self.__samples.advantages.copy_(advantages.flatten())
-            self.__samples.returns.copy_(returns.flatten())
+        if all(self.__ranks.gather(revalued.has_finite_values())):
+            self.__samples.renew_estimates(revalued, *self.__estimates(revalued))
 
     # The objective. Override any of these.
 
@@ -237,11 +251,8 @@ class PPO:
 
     def value_loss(self, batch: Batch, output: Output) -> Tensor:
         """Return the mean squared error of the values, clipped if `ppo.value_clip` is set."""
-        errors = mse_loss(output.value, batch.returns, reduction="none")
-        if (clip := self.config.ppo.value_clip) is not None:
-            clipped = output.value.clamp(batch.old_values - clip, batch.old_values + clip)
-            errors = torch.max(errors, (clipped - batch.returns) ** 2)
-        return batch.mean(errors)
+        clip = self.config.ppo.value_clip
+        return batch.mean(value_errors(output.value, batch.old_values, batch.returns, clip))
 
     def entropy_loss(self, batch: Batch, output: Output) -> Tensor:
         """Return minus the policy's mean entropy."""
@@ -250,6 +261,14 @@ class PPO:
     def compute_rewards(self, rollout: Rollout) -> Tensor:
         """Return the rewards to learn from, [time, env]. Reported returns stay the env's own."""
         return rollout.rewards
+
+    def compute_critic_rewards(self, rollout: Rollout, name: str) -> Tensor:
+        """Return the rewards of one of `ppo.critics`, [time, env]: its `info` values, or else 0."""
+        if (key := self.config.ppo.critics[name].info_key) is None:
+            raise ConfigError(
+                "has no info_key, and nothing else supplies it", f"ppo.critics.{name}"
+            )
+        return rollout.infos[key].masked_fill(rollout.infos[key].isnan(), 0)
 
     def compute_advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """Return the advantages (GAE) and the critic's targets, each [time, env]."""
@@ -313,17 +332,37 @@ class PPO:
         finally:
             self.__parts.evaluator.close()
 
+    def save(self, path: str | PathLike[str]) -> Path:
+        """Write the current policy to a file, for `load_policy`, a command or `run.init_from`."""
+        return outputs.save_policy(self.__parts, path)
+
+    def export(self, path: str | PathLike[str], format: str | None = None) -> Path:
+        """Write the current policy as one .onnx or .pt2 file, which runs without ppo."""
+        return outputs.export(self.__parts, path, format)
+
+    def record_video(
+        self, path: str | PathLike[str], *, seed: int | None = None, deterministic: bool = True
+    ) -> Path:
+        """Write a test episode of the current policy as a .gif file."""
+        return outputs.record_video(self.__parts, path, seed, deterministic)
+
     def stop(self) -> None:
         """End training after this iteration, as if the budget were spent. Call it from a hook."""
         self.__progress.stopping = True
 
     def close(self) -> None:
-        """Close the envs. `train` does it itself."""
-        self.__parts.collector.envs.close()
-        self.__parts.evaluator.close()
-        self.__parts.evaluator.stop_borrowing()
-        if self.__saved_run is not None and self.__saved_run.folder is not None:
-            self.__saved_run.folder.release()
+        """Close the envs and the run's folder. `train` does it itself, unless it is given steps."""
+        try:
+            if self.__session is not None:
+                self.__session.close()
+        finally:
+            self.__parts.close_envs()
+            if self.__saved_run is not None and self.__saved_run.folder is not None:
+                self.__saved_run.folder.release()
+
+    # Handles for hooks. A subclass is free to take these names.
+    training_envs: PartView[TrainingEnvs] = PartView("parts.training_envs")
+    run_log: PartView[RunLog] = PartView("parts.run_log")
 
     @property
     def network(self) -> ActorCritic:
@@ -353,6 +392,7 @@ class PPO:
         """Take `class Agent(PPO, unsaved=[...])`: the attributes to leave out of checkpoints."""
         super().__init_subclass__(**others)
         declare_unsaved(cls, unsaved)
+        yield_to_mixins(cls, PPO)
         constructor.call_after_constructor(
             cls, PPO, lambda agent: agent.__attributes.note_constructed()
         )
@@ -368,6 +408,15 @@ class PPO:
         """The optimizer. It is built on first use, so that it has the modules of a subclass."""
         groups = self.__modules.parameter_groups(self.config.initial_learning_rates)
         return self.build_optimizer(groups)
+
+    def __begin(self, session: Session, in_pieces: bool) -> None:
+        self.__attributes.note_script()
+        self.__modules.runs_users_code |= in_pieces  # between them, a script may change anything
+        self.run_dir = session.run_dir
+        seed_everything(derive_seed(self.config.run.seed, Stream.GLOBAL) + self.__ranks.rank)
+        self.on_train_start()
+        self.prepare()
+        session.begin(self.__learner, self.__attributes)
 
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""
@@ -387,7 +436,10 @@ class PPO:
         self.__attributes.note_start()
 
     # For looking inside, as tests and benchmarks do. A subclass is free to take these names.
-    collector, evaluator = PartView("parts.collector"), PartView("parts.evaluator")
-    hardware, reward_scaler = PartView("parts.hardware"), PartView("parts.reward_scaler")
-    engine, learning_rates = PartView("learner.engine"), PartView("learner.learning_rates")
-    samples = PartView("samples")
+    collector: PartView[Any] = PartView("parts.collector")
+    evaluator: PartView[Any] = PartView("parts.evaluator")
+    hardware: PartView[Any] = PartView("parts.hardware")
+    reward_scaler: PartView[Any] = PartView("parts.reward_scaler")
+    engine: PartView[Any] = PartView("learner.engine")
+    learning_rates: PartView[Any] = PartView("learner.learning_rates")
+    samples: PartView[Any] = PartView("samples")

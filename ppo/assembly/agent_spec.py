@@ -20,6 +20,7 @@ class AgentSpec:
     options_class: type[Options] = Options
     subclass: type | None = None  # None for PPO itself
     has_own_estimate: bool = False  # whether it overrides how advantages are estimated
+    has_own_streams: bool = False  # whether it overrides `compute_critic_rewards`
 
 
 def describe_agent(kind: Any, base: Any) -> AgentSpec:
@@ -30,7 +31,19 @@ def describe_agent(kind: Any, base: Any) -> AgentSpec:
     own_estimate = (
         kind.compute_advantages is not base.compute_advantages or kind.estimate is not base.estimate
     )
-    return AgentSpec(kind.network_class, kind.Options, None if kind is base else kind, own_estimate)
+    own_streams = kind.compute_critic_rewards is not base.compute_critic_rewards
+    subclass = None if kind is base else kind
+    return AgentSpec(kind.network_class, kind.Options, subclass, own_estimate, own_streams)
+
+
+def check_critics_are_fed(agent: AgentSpec, config: Config) -> None:
+    """Refuse a critic that gets its rewards neither from `info` nor from the agent."""
+    unfed = config.ppo.critics.keys() - config.critic_info_keys.keys()
+    if unfed and not agent.has_own_streams:
+        raise ConfigError(
+            "needs an info_key, or a subclass whose compute_critic_rewards supplies its rewards",
+            f"ppo.critics.{min(unfed)}",
+        )
 
 
 def agent_class(base: type[Agent], source: ConfigSource) -> type[Agent]:

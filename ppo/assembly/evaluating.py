@@ -12,12 +12,21 @@ from ppo.system.waiting import Waits
 def check_eval_source(config: Config) -> None:
     """Refuse the settings that need evaluation envs, if `eval.source` rules those out."""
     source = config.eval.source
+    if config.eval.target_return is not None and (source == "none" or not config.eval.every):
+        cause = "eval.source is none" if source == "none" else "eval.every is 0"
+        raise ConfigError(f"needs evaluations during training, but {cause}", "eval.target_return")
     if source == "own":
         return
     if config.eval.env.id is not None:
         raise ConfigError(
             f"is {source}, so the evaluation env {config.eval.env.id} would never be played. Set "
             "eval.source=own, or leave out eval.env.id and eval_env=",
+            "eval.source",
+        )
+    if (key := config.eval.env.written_key) is not None:
+        raise ConfigError(
+            f"is {source}, so no env would be built with {key}. Set eval.source=own, or leave that "
+            "out",
             "eval.source",
         )
     if source == "training" and config.env.tasks.held_out:

@@ -1,13 +1,13 @@
 """From a config to the parts of an agent. All bad input is refused here, before a run begins."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ppo.assembly.agent_spec import AgentSpec, record_agent
+from ppo.assembly.agent_spec import AgentSpec, check_critics_are_fed, record_agent
 from ppo.assembly.engine_choices import choose_engines
 from ppo.assembly.evaluating import build_evaluator, check_eval_source
 from ppo.assembly.first_look import take_first_look
@@ -28,6 +28,8 @@ from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.config.section import validate
 from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine
+from ppo.envs.access.schedules import EnvSchedules
+from ppo.envs.access.training_envs import TrainingEnvs
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.opening import open_envs
 from ppo.errors import ConfigError, blaming
@@ -41,7 +43,9 @@ from ppo.policy.policy import Policy
 from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.records.run_folder import check_folder_is_free
+from ppo.records.run_log import RunLog
 from ppo.rollout.collector import Collector, first_seed
+from ppo.rollout.critics import Critics
 from ppo.rollout.scorer import Scorer
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.ranks import Ranks
@@ -65,16 +69,27 @@ class Parts:
     evaluator: Evaluator
     reward_scaler: RewardScaler
     scheduled: ScheduledValues
+    critics: Critics
+    training_envs: TrainingEnvs
+    env_schedules: EnvSchedules
+    run_log: RunLog
     ranks: Ranks
     randomness: OwnRandomness  # samples the actions and orders the minibatches
     waits: Waits
-    progress: Progress = field(default_factory=Progress)
+    progress: Progress
 
     @property
     def minor_engines(self) -> list[Engine]:
         """The engines of scoring and of validation, which are fused or else eager."""
         player = self.evaluator.recorded_player
         return [self.scorer.engine] + ([] if player is None else [player.engine])
+
+    def close_envs(self) -> None:
+        """Close the envs of training and of evaluation. A later evaluation builds new ones."""
+        self.training_envs.note_closed()
+        self.collector.envs.close()
+        self.evaluator.close()
+        self.evaluator.stop_borrowing()
 
 
 def assemble(
@@ -94,6 +109,7 @@ def assemble(
         if eval_env is not None:
             config = record_eval_env(config, eval_env, env)
         check_eval_source(config)
+        check_critics_are_fed(agent, config)
         options = validate(agent.options_class, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
         config, parent = _with_parent(config)
@@ -119,7 +135,7 @@ def assemble(
         policy = _build_policy(agent.network_class, spec, parent)
         take_first_look(policy, observations)
         work = policy.network.multiply_adds()
-        is_stock = agent.subclass is None and agent.network_class is ActorCritic
+        is_stock = agent.subclass is None and not policy.network.has_own_code
         hardware = choose_hardware(config, work, envs.device, envs.parallel, is_stock)
         require_own_gpus(hardware.device, ranks)
         check_rollout_fits(config, ranks.size, spec, hardware)
@@ -142,6 +158,11 @@ def assemble(
         )
         evaluator = build_evaluator(collector, env, eval_env, waits)
         evaluator.recorded_player = RecordedPlayer(policy, engines.validating)
+        training_envs = TrainingEnvs(envs, collector.forget_first_reset, config.origin.warn_once)
+        any_scale = not config.network.is_first_revision
+        reward_scaler = RewardScaler(envs.num_envs, config.ppo.gamma, ranks, any_scale)
+        reward_scaler.to(hardware.device)
+        scheduled, progress = ScheduledValues(config, options, hardware.device), Progress()
         parts = Parts(
             config=config,
             options=options,
@@ -151,14 +172,18 @@ def assemble(
             collector=collector,
             scorer=Scorer(policy.network, engines.scoring),
             evaluator=evaluator,
-            reward_scaler=RewardScaler(
-                envs.num_envs, config.ppo.gamma, ranks, not config.network.is_first_revision
-            ).to(hardware.device),
-            scheduled=ScheduledValues(config, options, hardware.device),
+            reward_scaler=reward_scaler,
+            scheduled=scheduled,
+            critics=Critics(config.ppo, reward_scaler, scheduled, ranks),
+            training_envs=training_envs,
+            env_schedules=EnvSchedules(config, training_envs),
+            run_log=RunLog(lambda: progress.steps),
             ranks=ranks,
             randomness=randomness,
             waits=waits,
+            progress=progress,
         )
+        parts.env_schedules.apply(0)  # now, so that an attribute that the env lacks is refused
         on_failure.pop_all()
     return parts
 
@@ -185,7 +210,18 @@ def _build_policy(
     if parent is not None:
         require_same_policy(spec.config, load_config(parent["config"]))
         with blaming("run.init_from"):
-            load_weights(policy, parent)
+            load_weights(policy, _with_critics_of(policy, parent))
         if (std := spec.config.ppo.std) is not None and not is_trainable(std):
             policy.network.set_std(torch.tensor(as_mapping(std).initial_value))
     return policy
+
+
+def _with_critics_of(policy: Policy, parent: dict[str, Any]) -> dict[str, Any]:
+    """Return a checkpoint with the policy's critics. Those that it lacks begin untrained."""
+    own, saved = policy.state_dict(), parent["policy"]
+    if not (policy.config.ppo.critics or parent["config"]["ppo"].get("critics")):
+        return parent
+    prefix = "network.critic_heads."
+    heads = {name: saved.get(name, own[name]) for name in own if name.startswith(prefix)}
+    others = {name: weights for name, weights in saved.items() if not name.startswith(prefix)}
+    return parent | {"policy": others | heads}

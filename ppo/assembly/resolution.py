@@ -5,7 +5,7 @@ from pathlib import Path
 from gymnasium import spaces
 
 from ppo.config.defaults import EnvFacts, fill, resolve_defaults
-from ppo.config.keys import Config, EvalEnvConfig
+from ppo.config.keys import Config
 from ppo.config.reading.text_files import read_text
 from ppo.config.references import is_importable, reference_to
 from ppo.envs.backend import Backend
@@ -85,13 +85,15 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
 
 def record_eval_env(config: Config, eval_env: EnvSource, env: EnvSource | None) -> Config:
     """Name an evaluation env from Python, so that a resume and `ppo evaluate` score on it too."""
-    if eval_env is env:
-        return config.replace("eval", env=EvalEnvConfig())
-    reference, located = reference_to(eval_env, config)
-    if is_importable(reference):
-        return located.replace("eval", env=EvalEnvConfig(id=reference))
-    name = getattr(eval_env, "__name__", type(eval_env).__name__).strip("<>")
-    return config.replace("eval", env=EvalEnvConfig(id=f"<{name}>"))
+    env_id = None
+    if eval_env is not env:
+        env_id, located = reference_to(eval_env, config)
+        if is_importable(env_id):
+            config = located
+        else:
+            name = getattr(eval_env, "__name__", type(eval_env).__name__).strip("<>")
+            env_id = f"<{name}>"
+    return config.replace("eval", env=config.eval.env.model_copy(update={"id": env_id}))
 
 
 def resolve_masks(config: Config, envs: Backend) -> Config:
@@ -138,7 +140,7 @@ def _fit_to_simulator(config: Config, envs: Backend, ranks: int) -> Config:
             f"{envs.num_envs} envs, and those are used. A function does not get env.num_envs; "
             "give it the number in env.kwargs."
         )
-    if config.eval.env.id is not None:
+    if config.eval.env.written_key is not None:
         return config
     return fill(config, "eval", source="training", episodes=envs.num_envs)
 

@@ -1,26 +1,26 @@
 """The keys of `ppo.critics`, which declares further reward streams."""
 
 import re
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from ppo.config.markers import UserNames
 from ppo.config.scalars import Fraction
 from ppo.config.schedule_keys import Schedule
 from ppo.config.section import Section
+from ppo.config.value_types import ByName
 from ppo.errors import ConfigError
 
 
 class CriticConfig(Section):
-    """One further reward stream. A key that is null follows the `ppo` key of the same name."""
+    """One further reward stream, and how its return is estimated."""
 
     info_key: str | None = None
     """The `info` key that holds the stream; dots reach into nested dicts. Null: a subclass's
     `compute_critic_rewards` supplies it."""
     weight: Schedule = 0.0
-    """What one unit of the stream is worth in the env's reward. At 0 it is only learned and
-    logged."""
+    """What one unit of the stream is worth in the env's reward: -1 makes it a cost. At 0 it is only
+    estimated and logged."""
     gamma: Fraction | None = None
     """Discount per agent step; null: as `ppo.gamma`."""
     gae_lambda: Fraction | None = None
@@ -32,11 +32,6 @@ class CriticConfig(Section):
     """Whether the return ends with the episode. If not, it runs on into the next one."""
     bootstrap: bool = True
     """Whether an episodic return counts what would have followed a time limit."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_empty(cls, value: Any) -> Any:
-        return {} if value is None else value  # a name with no keys below it
 
     @model_validator(mode="after")
     def _check_bootstrap(self) -> Self:
@@ -56,4 +51,9 @@ def _check_names(critics: dict[str, CriticConfig]) -> dict[str, CriticConfig]:
     return dict(sorted(critics.items()))  # so that their order in a file changes no sum
 
 
-Critics = Annotated[dict[str, CriticConfig], AfterValidator(_check_names), UserNames]
+Critics = Annotated[ByName[CriticConfig], AfterValidator(_check_names)]
+
+
+def weight_name(critic: str) -> str:
+    """Return the name under which `PPO.scheduled` holds a critic's weight."""
+    return f"{critic}_weight"

@@ -26,7 +26,6 @@ from ppo.config.markers import (
     Needs,
     PresenceShapesPolicy,
     ShapesPolicy,
-    UserNames,
 )
 from ppo.config.scalars import (
     AnyCase,
@@ -40,13 +39,14 @@ from ppo.config.scalars import (
 from ppo.config.schedule_keys import (
     ClipSchedule,
     CoefficientSchedule,
+    EnvSchedule,
     LearningRateSchedule,
     ScheduleConfig,
     StdSchedule,
     as_mapping,
 )
 from ppo.config.section import Section
-from ppo.config.value_types import Arguments, Layers, Name, Names, PathText, VocabularySource
+from ppo.config.value_types import Arguments, ByName, Layers, Names, PathText, VocabularySource
 from ppo.config.value_types import ConvLayer as ConvLayer
 from ppo.errors import ConfigError, warn
 
@@ -161,7 +161,11 @@ class EnvConfig(Section):
     """Discard what the env prints, from Python or C. ppo's own warnings are still shown. Worker
     processes that you start yourself are not covered."""
     info_keys: Annotated[list[str], Incidental] = []
-    """Numeric `info` keys to log as `info/<key>`, averaged over the steps that report them."""
+    """Numeric [`info` keys](curricula.md#values-from-info) to keep in `rollout.infos` and to log,
+    in evaluation too. Dots reach into nested dicts."""
+    schedules: ByName[EnvSchedule] = {}
+    """Attributes that are set on every training env before each iteration: [a
+    curriculum](curricula.md#a-schedule)."""
     score_range: list[Number] | None = None
     """`[low, high]`: also log the return rescaled so that these are 0 and 1."""
 
@@ -206,7 +210,7 @@ class NetworkConfig(Section):
     null: all."""
     value_keys: Names | None = None
     """The parts of the observation that the value function reads; null: all."""
-    encoders: Annotated[dict[Name, EncoderConfig], UserNames] = {}
+    encoders: ByName[EncoderConfig] = {}
     """A [module](networks.md#encoders) for some parts of the observation, by the part's name. Each
     is a name or `{id: name, kwargs: {...}}`; a name is `ppo:SetEncoder`, `ppo:ResidualCNN` or
     `module:Class`."""
@@ -331,6 +335,16 @@ class EvalEnvConfig(Section):
     id: Annotated[str | None, NamesModule] = None
     """The env to evaluate on, written like `env.id`; null is the training env. A run that was given
     `eval_env=` records it here."""
+    kwargs: Arguments = {}
+    """Arguments that [evaluation's envs](curricula.md#evaluating-on-other-settings) get, over those
+    of `env.kwargs`."""
+    wrappers: list[WrapperConfig] | None = None
+    """The wrappers of evaluation's envs; null: those of `env.wrappers`."""
+
+    @property
+    def written_key(self) -> str | None:
+        """The first key that makes evaluation's env another than the training env, if any does."""
+        return next((f"eval.env.{name}" for name, value in self if value not in (None, {})), None)
 
 
 class EvalConfig(Section):
@@ -353,6 +367,8 @@ class EvalConfig(Section):
     """Agent steps after which an episode is cut off and reported. The default is 30,000 or the
     env's own limit; without one, it [follows the episodes of
     training](envs.md#slow-and-endless-envs)."""
+    target_return: Number | None = None
+    """End the run once an evaluation's mean return reaches this."""
     random_when_stuck: bool = False
     """Take random actions while the env is [stuck](diagnostics.md#stuck-envs)."""
     video: Annotated[bool, Incidental] = False
@@ -473,7 +489,18 @@ class Config(Section):
 
     @property
     def initial_learning_rates(self) -> tuple[float, float]:
-        """The learning rates that the policy and the value function start with."""
+        """The learning rates of the policy and the value function, at the end of any warm-up."""
         policy, value = self.ppo.learning_rate, self.ppo.value_learning_rate
         value = policy if value is None else value
-        return as_mapping(policy).initial_value, as_mapping(value).initial_value
+        return as_mapping(policy).peak_value, as_mapping(value).peak_value
+
+    @property
+    def critic_info_keys(self) -> dict[str, str]:
+        """The `info` key of each critic that is fed from one, by the critic's name."""
+        critics = self.ppo.critics.items()
+        return {name: critic.info_key for name, critic in critics if critic.info_key is not None}
+
+    @property
+    def kept_info_keys(self) -> list[str]:
+        """The `info` keys that are kept for each step: those of `env.info_keys` and of critics."""
+        return list(dict.fromkeys([*self.env.info_keys, *self.critic_info_keys.values()]))

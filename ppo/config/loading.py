@@ -1,13 +1,13 @@
 """Loading a Config from a file, a shipped name or a dict, with `extends` and overrides."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from ppo.config.edits import edited_keys
-from ppo.config.keys import Config, Origin
+from ppo.config.keys import Config, EvalEnvConfig, Origin
 from ppo.config.policy_keys import require_same_policy
 from ppo.config.reading.dotted_keys import HEADINGS, nested
 from ppo.config.reading.text_files import read_text
@@ -21,7 +21,7 @@ from ppo.config.reading.yaml_files import (
 )
 from ppo.config.schedule_keys import SCHEDULE_SECTIONS, is_whole_schedule
 from ppo.config.section import validate
-from ppo.config.traits import IsFile, keys_with
+from ppo.config.traits import IsFile, is_free_form, keys_with
 from ppo.config.user_modules import with_module_folders
 from ppo.errors import ConfigError, did_you_mean
 
@@ -87,8 +87,8 @@ def written_text(config: Config) -> str:
 def override_saved_config(config: Config, overrides: Overrides) -> Config:
     """Apply overrides of env and eval keys to a trained policy's config.
 
-    Keys that shaped the policy are refused. An `env.id` is the env to play, so it displaces the
-    run's `eval.env.id`, unless that is overridden too.
+    Keys that shaped the policy are refused. An `env` key describes the env to play, so it displaces
+    the same key of the run's `eval.env`, unless that is overridden too.
     """
     changed = load_config(config, overrides)
     given = _Layers()
@@ -99,10 +99,20 @@ def override_saved_config(config: Config, overrides: Overrides) -> Config:
             raise ConfigError(message, key, given.origin.places[key])
     with changed.origin.locating():
         require_same_policy(changed, config)
-    if "env.id" in given.origin.places and "eval.env.id" not in given.origin.places:
-        changed = changed.replace("eval", env=changed.eval.env.model_copy(update={"id": None}))
+    changed = changed.replace("eval", env=_not_displaced(changed.eval.env, given.origin.places))
     cap = changed.eval.max_episode_steps or config.eval.max_episode_steps
     return changed.replace("eval", max_episode_steps=cap)
+
+
+def _not_displaced(settings: EvalEnvConfig, overridden: Container[str]) -> EvalEnvConfig:
+    """Return `eval.env` without the keys that are overridden in `env` alone."""
+
+    def stays(key: str) -> bool:
+        return f"env.{key}" not in overridden or f"eval.env.{key}" in overridden
+
+    kwargs = {name: value for name, value in settings.kwargs.items() if stays(f"kwargs.{name}")}
+    cleared = {key: None for key in ("id", "wrappers") if not stays(key)}
+    return settings.model_copy(update={"kwargs": kwargs, **cleared})
 
 
 def shipped_folder() -> Path:
@@ -280,11 +290,21 @@ def _merge(base: Any, new: Any, key: str) -> Any:
         new = {}  # a heading whose keys are all commented out
     if not isinstance(new, Mapping):
         return new
-    if is_whole_schedule(key, new):
+    if is_whole_schedule(key, new) or _turns_piecewise(key, base, new):
         base = None  # the keys of another decay type must not leak into it
     elif key.startswith(SCHEDULE_SECTIONS) and isinstance(base, int | float):
         base = {"initial_value": base}
+    elif key.startswith("network.encoders.") and isinstance(base, str) and not is_free_form(key):
+        base = {"id": base}
     merged = dict(base) if isinstance(base, Mapping) else {}
     for name, value in new.items():
         merged[name] = _merge(merged.get(name), value, join_key(key, name))
     return merged
+
+
+def _turns_piecewise(key: str, base: Any, new: Mapping[str, Any]) -> bool:
+    """Whether `new` gives points to a schedule of another type."""
+    is_schedule = isinstance(base, int | float) or (
+        isinstance(base, Mapping) and "initial_value" in base
+    )
+    return key.startswith(SCHEDULE_SECTIONS) and is_schedule and "points" in new

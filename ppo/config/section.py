@@ -1,7 +1,7 @@
 """The base of every config section, and validation that reports in the user's terms."""
 
 from collections.abc import Container, Iterator, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
@@ -10,6 +10,7 @@ from ppo.config.foreign_keys import our_key_for, our_key_for_value
 from ppo.errors import ConfigError, did_you_mean, nearest
 
 Model = TypeVar("Model", bound=BaseModel)
+_ANY_NAME = "<name>"  # stands for a name of the user's, as below ppo.critics
 
 
 class Section(BaseModel):
@@ -61,8 +62,15 @@ def _describe(problem: ErrorDetails, model: type[BaseModel]) -> str:
 
 def _describe_unknown_key(path: tuple[str, ...], model: type[BaseModel]) -> str:
     known = list(_key_paths(model))
-    section, name = tuple(part for part in path[:-1] if not part.isdigit()), path[-1]
+    section: tuple[str, ...] = ()
+    for part in path[:-1]:
+        if any(key[: len(section) + 1] == (*section, _ANY_NAME) for key in known):
+            section += (_ANY_NAME,)
+        elif not part.isdigit():
+            section += (part,)
+    name = path[-1]
     siblings = [key[-1] for key in known if key[:-1] == section]
+    known.sort(key=lambda key: _ANY_NAME in key)  # a fixed key is the likelier one
     elsewhere: Mapping[str, str] = {key[-1]: ".".join(key) for key in reversed(known)}
     if name in elsewhere:
         return f"unknown key. Did you mean {elsewhere[name]}?"
@@ -81,6 +89,8 @@ def _key_paths(annotation: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[st
         yield from ((*path, name) for name in annotation.model_fields)
         for name, field in annotation.model_fields.items():
             yield from _key_paths(field.annotation, (*path, name))
+    elif get_origin(annotation) is dict:
+        yield from _key_paths(get_args(annotation)[1], (*path, _ANY_NAME))
     else:
         for argument in get_args(annotation):
             yield from _key_paths(argument, path)

@@ -1,5 +1,6 @@
 """Finding the config keys that have a trait, so that no module keeps a list of keys."""
 
+import re
 from collections.abc import Iterator
 from functools import cache
 from typing import Any, NamedTuple, TypeGuard, get_args, get_origin
@@ -19,6 +20,7 @@ from ppo.config.markers import (
     PresenceShapesPolicy,
     ShapesPolicy,
     Trait,
+    UserNames,
 )
 from ppo.config.section import Section
 
@@ -34,7 +36,9 @@ __all__ = [
     "Needs",
     "PresenceShapesPolicy",
     "ShapesPolicy",
+    "UserNames",
     "all_keys",
+    "holds_user_names",
     "is_free_form",
     "keys_with",
     "value_at",
@@ -44,7 +48,7 @@ __all__ = [
 class Key(NamedTuple):
     """A field of the config, or of one of its sections."""
 
-    name: str  # dotted; * stands for each item of a list, as in env.wrappers.*.id
+    name: str  # dotted; * stands for each item of a list or mapping, as in env.wrappers.*.id
     owner: type[Section]
     field: FieldInfo
     markers: tuple[Any, ...]  # with those of the sections above it
@@ -75,19 +79,30 @@ def value_at(config: Section, key: str) -> Any:
     name, _, rest = key.partition(".")
     value = getattr(config, name)
     if rest.startswith("*."):
-        return [value_at(item, rest.removeprefix("*.")) for item in value]
+        items = value.values() if isinstance(value, dict) else value or []
+        return [value_at(item, rest.removeprefix("*.")) for item in items]
     return value_at(value, rest) if rest else value
 
 
 def is_free_form(key: str, model: type[Section] = Config) -> bool:
     """Whether a dotted key, which may hold list indices, is a `FreeForm` key or lies below one."""
-    pattern = "".join("*." if name.isdecimal() else f"{name}." for name in key.split("."))
-    return pattern.startswith(_free_form_prefixes(model))
+    return _free_form_pattern(model).match(f"{key}.") is not None
 
 
 @cache
-def _free_form_prefixes(model: type[Section]) -> tuple[str, ...]:
-    return tuple(f"{key}." for key in keys_with(FreeForm, model))
+def _free_form_pattern(model: type[Section]) -> re.Pattern[str]:
+    prefixes = [re.escape(f"{key}.").replace(r"\*", ".+") for key in keys_with(FreeForm, model)]
+    return re.compile("|".join(prefixes) or "(?!)", re.S)
+
+
+def holds_user_names(key: str, model: type[Section] = Config) -> bool:
+    """Whether the keys just below a dotted key are names of the user's, as in `ppo.critics`."""
+    return key in _keys_of_user_names(model)
+
+
+@cache
+def _keys_of_user_names(model: type[Section]) -> frozenset[str]:
+    return frozenset(keys_with(UserNames, model))
 
 
 def _walk(section: type[Section], prefix: str, inherited: tuple[Any, ...]) -> Iterator[Key]:
@@ -96,10 +111,16 @@ def _walk(section: type[Section], prefix: str, inherited: tuple[Any, ...]) -> It
         yield key
         if _is_section(field.annotation):
             yield from _walk(field.annotation, f"{key.name}.", key.markers)
-        elif get_origin(field.annotation) is list:
-            (item,) = get_args(field.annotation)
-            if _is_section(item):  # a list's own traits are about the list as a whole
-                yield from _walk(item, f"{key.name}.*.", ())
+        elif (item := _item_section(field.annotation)) is not None:
+            yield from _walk(item, f"{key.name}.*.", ())  # its own traits are about it as a whole
+
+
+def _item_section(annotation: Any) -> type[Section] | None:
+    """Return the section that a list or a mapping holds, also if that may be null."""
+    for kind in annotation, *get_args(annotation):
+        if get_origin(kind) in (list, dict) and _is_section(item := get_args(kind)[-1]):
+            return item
+    return None
 
 
 def _is_section(annotation: Any) -> TypeGuard[type[Section]]:

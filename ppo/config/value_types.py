@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 from pydantic import (
@@ -14,7 +14,7 @@ from pydantic import (
     TypeAdapter,
 )
 
-from ppo.config.markers import FreeForm, IsFile
+from ppo.config.markers import FreeForm, IsFile, UserNames
 from ppo.config.scalars import Count, CountOrZero
 from ppo.config.section import Section
 from ppo.errors import ConfigError
@@ -43,6 +43,17 @@ Arguments = Annotated[dict[str, Any], AfterValidator(as_plain_data), FreeForm]
 PathText = Annotated[str, BeforeValidator(as_plain_data)]
 Name = Annotated[str, BeforeValidator(lambda name: str(name) if type(name) is int else name)]
 Names = Annotated[list[Name], Field(min_length=1)]
+
+
+def _without_nulls(entries: Any) -> Any:
+    """Drop the entries that are null, which is how an override removes one."""
+    if isinstance(entries, Mapping):
+        return {name: entry for name, entry in entries.items() if entry is not None}
+    return {} if entries is None else entries
+
+
+Entry = TypeVar("Entry")
+ByName = Annotated[dict[Name, Entry], BeforeValidator(_without_nulls), UserNames]
 
 
 def _one_or_two(number: Any, words: Mapping[str, int | str]) -> BeforeValidator:

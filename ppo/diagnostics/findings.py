@@ -106,6 +106,8 @@ def schedule_ran_out(seen: Evidence) -> str | None:
         name = tag.removeprefix("schedule/")
         schedule = getattr(seen.config.ppo, name)
         decays = isinstance(schedule, ScheduleConfig) and schedule.initial_value > 0
+        if decays and schedule.points is not None:  # which may rest at 0, and rise again
+            continue
         if decays and seen.history[tag].latest == 0:
             return (
                 f"ppo.{name} has decayed to 0 after {min(seen.share_done, 1):.0%} of the run, so "

@@ -25,6 +25,10 @@ _CAUSES = {  # quantity -> the likely cause, what to try
         _ENV_ADVICE,
     ),
     "computed reward": ("compute_rewards() returned it", "check that method's arithmetic"),
+    "critic reward": (
+        "the env's info held a NaN or an infinity, or compute_critic_rewards() returned one",
+        "check the arithmetic behind that stream; for a step without a value, leave the key out",
+    ),
     "advantage": ("compute_advantages() returned it, or the rewards overflow", _SCALE_ADVICE),
     "value": ("the value network overflowed", _SCALE_ADVICE),
     "loss/policy": _BLOWN_UP,
@@ -72,7 +76,8 @@ def nan_error(
     if found is None:
         return None
     quantity, problem, sample = found
-    cause, advice = _CAUSES.get(quantity) or _CAUSES.get(quantity.split("/")[0], _BLOWN_UP)
+    kinds = quantity, quantity.rpartition("/")[0], quantity.split("/")[0]  # as for loss/value/cost
+    cause, advice = next((_CAUSES[kind] for kind in kinds if kind in _CAUSES), _BLOWN_UP)
     report = {
         "quantity": quantity,
         "problem": problem,

@@ -9,10 +9,12 @@ import numpy as np
 
 from ppo.arrays import Array, ArrayDict, any_true, copy
 from ppo.config.keys import Config
+from ppo.envs.access.changes import Change, ChangeLog
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.infos import SUCCESS_KEYS, InfoReader
 from ppo.envs.mask_reader import MaskReader
 from ppo.envs.observations import ObservationPacker
-from ppo.errors import EnvError
+from ppo.errors import EnvError, PPOError
 from ppo.spaces.kinds import Space, with_any_text
 from ppo.spaces.layout import Layout
 from ppo.system.readback import when_read
@@ -127,6 +129,8 @@ class Backend(ABC):
     restarts: int
     # After `load_state_dict`: why later episodes may differ from those of an unbroken run.
     doubt: str | None = None
+    # What `training_envs` has done to the envs. A backend that replays episodes moves its clock.
+    changes: ChangeLog
 
     def __init__(
         self, num_envs: int, observation_space: Space, action_space: Space, config: Config
@@ -142,6 +146,7 @@ class Backend(ABC):
         self._info_reader = InfoReader(config)
         self.restarts, self._max_restarts = 0, config.env.max_restarts
         self._failures: list[EnvError] = []
+        self.changes, self._warn_once = ChangeLog(), config.origin.warn_once
 
     @property
     def is_on_gpu(self) -> bool:
@@ -183,6 +188,25 @@ class Backend(ABC):
         Returns the observations at that point, or None if the envs cannot tell them.
         """
         raise NotRestorable(f"the {self.name} backend cannot save {self.env_name} in mid-episode")
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        """Carry out a request of `training_envs`, and return the answers by env."""
+        raise PPOError(
+            f"{request} needs envs that are Python objects, which those of the {self.name} backend "
+            "are not. Set env.backend=sync or process."
+        )
+
+    def note_change(self, change: Change) -> None:
+        """Record a request that has just changed the envs."""
+        self.changes.add(change)
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        """Take over a log. The envs have had its changes up to the number `applied`."""
+        self.changes = log
+        if log.latest > applied:
+            self._warn_once(
+                f"The {self.name} backend cannot repeat the earlier changes of the envs."
+            )
 
     def spend_restart(self, error: EnvError) -> None:
         """Count a failure that is about to be mended, or raise it if no restart is left."""

@@ -3,6 +3,8 @@
 from typing import Any
 
 from ppo.arrays import Array
+from ppo.envs.access.changes import Change, ChangeLog
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.backend import Backend, Step
 from ppo.errors import EnvError
 
@@ -39,6 +41,7 @@ class BackendWrapper(Backend):
     masks: Any = _InnerField()
     restarts: Any = _InnerField()
     doubt: Any = _InnerField()
+    changes: Any = _InnerField()
 
     def __init__(self, inner: Backend) -> None:
         self.inner = inner  # which holds all that Backend.__init__ would set
@@ -63,6 +66,15 @@ class BackendWrapper(Backend):
 
     def load_state_dict(self, state: dict[str, Any]) -> Array | None:
         return self.inner.load_state_dict(state)
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        return self.inner.answer(request)
+
+    def note_change(self, change: Change) -> None:
+        self.inner.note_change(change)
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        self.inner.adopt_changes(log, applied)
 
     def spend_restart(self, error: EnvError) -> None:
         self.inner.spend_restart(error)

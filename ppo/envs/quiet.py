@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from typing import Any, TextIO
 
 from ppo.arrays import Array
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.backend import Step
 from ppo.envs.backend_wrapper import BackendWrapper
 from ppo.errors import PPOWarning
@@ -92,6 +93,10 @@ class QuietBackend(BackendWrapper):
     def restart(self, envs: Array) -> Array:
         with silence():
             return super().restart(envs)
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        with silence():
+            return super().answer(request)
 
     def close(self) -> None:
         with silence():

@@ -8,19 +8,22 @@ import numpy as np
 
 from ppo.arrays import snapshot
 from ppo.envs.backends.conventions import unpack_reset, unpack_step
+from ppo.envs.infos import InfoReader
 from ppo.envs.making.registry import Env
 from ppo.envs.mask_reader import MaskReader
 
 
 class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
-    """Plays each action `times` times and sums the rewards.
+    """Plays each action `times` times and sums the rewards, those of critics included.
 
     It stops early when the episode ends, or when a mask makes the action illegal.
     """
 
-    def __init__(self, env: Env, times: int, mask_setting: str) -> None:
+    def __init__(
+        self, env: Env, times: int, mask_setting: str, infos: InfoReader | None = None
+    ) -> None:
         super().__init__(env)
-        self.times = times
+        self.times, self._infos = times, infos
         self._masks = MaskReader(mask_setting, env.action_space)
 
     def reset(self, **arguments: Any) -> tuple[Any, dict[str, Any]]:
@@ -29,14 +32,16 @@ class ActionRepeat(gym.Wrapper[Any, Any, Any, Any]):
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        total = 0.0
+        total, streams = 0.0, dict[str, float]()
         for _ in range(self.times):
             result = self.env.step(snapshot(action))
             observation, reward, terminated, truncated, info = unpack_step(result, None)
             total += reward
+            if self._infos is not None:
+                self._infos.add_up_streams(info, streams)
             if terminated or truncated or not self._allows(action, observation, info):
                 break
-        return observation, total, terminated, truncated, info
+        return observation, total, terminated, truncated, {**info, **streams} if streams else info
 
     def _allows(self, action: Any, observation: Any, info: dict[str, Any]) -> bool:
         masks = self._masks

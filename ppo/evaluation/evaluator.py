@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from ppo.config.defaults import STEP_CAP
@@ -31,8 +32,13 @@ class OutOfTime(Exception):
 
 
 def evaluation_config(config: Config, source: EnvSource | None = None) -> Config:
-    """Return the config with `eval.env.id` as its env, unless `source` stands in for both."""
-    env_id = config.eval.env.id
+    """Return the config with `eval.env` laid over `env`. `source` stands in for both their ids."""
+    own, env_id = config.eval.env, config.eval.env.id
+    if own.written_key is None:
+        return config
+    wrappers = config.env.wrappers if own.wrappers is None else own.wrappers
+    config = config.replace("env", kwargs=config.env.kwargs | own.kwargs, wrappers=wrappers)
+    config = config.replace("eval", env=EvalEnvConfig())
     if env_id is None or source is not None:
         return config
     if not is_importable(env_id):
@@ -42,10 +48,23 @@ def evaluation_config(config: Config, source: EnvSource | None = None) -> Config
             "eval.env.id=null to evaluate on the training env",
             "eval.env.id",
         )
-    config = config.replace("env", id=env_id).replace("eval", env=EvalEnvConfig())
+    config = config.replace("env", id=env_id)
     with config.origin.locating(), blaming("eval.env.id"):
         find_env(config)
     return config
+
+
+@contextmanager
+def _blaming_own_settings(own: EvalEnvConfig) -> Iterator[None]:
+    """Where a ConfigError is about a key of `env` that `eval.env` has replaced, name that one."""
+    try:
+        yield
+    except ConfigError as error:
+        section, key, name, *_ = [*(error.key or "").split("."), "", ""]
+        is_own_argument = key == "kwargs" and (name in own.kwargs if name else own.kwargs)
+        if section == "env" and (is_own_argument or (key == "wrappers" and own.wrappers)):
+            error.key, error.place = f"eval.{error.key}", None
+        raise
 
 
 def first_evaluation_env(config: Config) -> int:
@@ -78,7 +97,7 @@ class Evaluator:
         self.config = evaluation_config(config, source)
         self.source, self.borrowed = source, borrowed
         self.episode_cap = EpisodeCap()
-        self._plays_training_env = config.eval.env.id is None
+        self._own_settings = config.eval.env
         self.first_env = first_evaluation_env(config) if first_env is None else first_env
         self._before_use, self._waits = before_use, waits or Waits()
         self._envs: Backend | None = None
@@ -111,7 +130,7 @@ class Evaluator:
         settings = self.config.eval
         if settings.max_episode_steps is not None:
             return settings.max_episode_steps
-        if not self._plays_training_env:  # so training has shown nothing of its episodes
+        if self._own_settings.written_key:  # so training has shown nothing of its episodes
             return STEP_CAP
         steps = self.config.ppo.total_steps
         if validating:
@@ -148,6 +167,7 @@ class Evaluator:
                 self._before_use()
             with (
                 isolated_randomness(self.config.run.seed),
+                _blaming_own_settings(self._own_settings),
                 self._waits.on(lambda: "waiting for the evaluation envs to start"),
             ):
                 self._envs = open_envs(
@@ -190,7 +210,8 @@ class Evaluator:
         if self._before_use is not None:
             self._before_use()
         randomness = OwnRandomness(derive_seed(seed, Stream.TRAINING), self.policy.network.device)
-        scores, result = Scorekeeper(envs.num_envs), Evaluation()
+        keys, result = self.config.kept_info_keys, Evaluation()
+        scores = Scorekeeper(envs.num_envs, keys, self.config.critic_info_keys)
         cap = cap or self.cap()
         play = Play(episodes, deterministic, cap, before_step, randomness, scores, result)
         with isolated_randomness(seed), self._waits.on(play.describe):
@@ -200,6 +221,7 @@ class Evaluator:
                     player = recorded
                 Round(envs, player, self.config, play, episodes - first).run(seed + first)
         vars(result).update(vars(scores.take_episodes()))
+        result.info = scores.take_info_means()
         return result
 
     def _warn_of_unscored_targets(self, episodes: int) -> None:

@@ -1,7 +1,8 @@
 """The result of an evaluation."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any
 
 from ppo.rollout.episodes import Episodes
@@ -14,6 +15,8 @@ class Evaluation(Episodes):
     capped_episodes: int = 0  # cut off by eval.max_episode_steps
     stuck_steps: int = 0  # steps taken while the env was stuck
     random_actions: int = 0  # of those, the ones that eval.random_when_stuck replaced
+    # The mean of each kept `info` key, over the steps that reported it.
+    info: dict[str, float] = field(default_factory=dict)
 
     @property
     def reward_per_step(self) -> float:
@@ -29,6 +32,7 @@ class Evaluation(Episodes):
         counts = ("capped_episodes", "stuck_steps", "random_actions")
         counted = {f"{prefix}/{name}": getattr(self, name) for name in counts}
         counted[f"{prefix}/reward_per_step"] = self.reward_per_step
+        counted |= {f"{prefix}/info/{key}": mean for key, mean in self.info.items()}
         return super().metrics(prefix, score_range) | counted
 
     def __str__(self) -> str:
@@ -39,6 +43,7 @@ class Evaluation(Episodes):
             f"over {self.episodes} episodes",
             f"length {self.mean_length:.6g}",
         ]
+        parts += [f"{name} {fmean(sums):.6g}" for name, sums in self.critic_returns.items()]
         if self.success_rate is not None:
             parts.append(f"success {self.success_rate:.0%}")
         if self.capped_episodes:

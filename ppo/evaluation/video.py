@@ -23,6 +23,7 @@ from ppo.policy.policy import Policy
 from ppo.records.gif import Clip
 from ppo.system.waiting import Waits
 
+FILE_SIDE = 640  # the most pixels on a side of a video that is a file of its own
 _DEFAULT_FRAMES_PER_SECOND = 30
 _NO_FILM_OF_SIMULATOR = "a simulator cannot be drawn here. Play `load_policy` in its own viewer"
 

@@ -135,9 +135,9 @@ class LearningRates:
             if mapping.verbose:
                 self._verbose.add(name)
             # A subclass that gave a group its own rate keeps it; the schedule gives the shape.
-            rate, initial = float(group["lr"]), mapping.initial_value
-            if initial and not math.isclose(rate, initial, rel_tol=1e-6):
-                group.setdefault("lr_scale", rate / initial)
+            rate, peak = float(group["lr"]), mapping.peak_value
+            if peak and not math.isclose(rate, peak, rel_tol=1e-6):
+                group.setdefault("lr_scale", rate / peak)
         if value_schedule is not None and "value_learning_rate" not in self._reported:
             message = 'has no effect: the optimizer has no parameter group with "name": "value"'
             raise ConfigError(message, "ppo.value_learning_rate")

@@ -1,10 +1,11 @@
 """All the schedules of a run, stepped together."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import torch
 
+from ppo.config.critic_keys import weight_name
 from ppo.config.keys import Config, Options
 from ppo.config.schedule_keys import schedule_names
 from ppo.errors import ConfigError
@@ -20,8 +21,10 @@ class ScheduledValues(dict[str, torch.Tensor]):
         schedules = {"clip": config.ppo.clip, "entropy_coef": config.ppo.entropy_coef}
         if config.ppo.std is not None:
             schedules["std"] = config.ppo.std
+        for name, critic in config.ppo.critics.items():
+            schedules[weight_name(name)] = critic.weight
         for name in schedule_names(type(options)):
-            if name in _BUILT_IN:
+            if name in _BUILT_IN or name in schedules:
                 raise ConfigError("ppo has a schedule of this name", f"options.{name}")
             if getattr(options, name) is not None:
                 schedules[name] = getattr(options, name)
@@ -36,6 +39,13 @@ class ScheduledValues(dict[str, torch.Tensor]):
             for name, tensor in self.items()
             if tensor.is_cpu and self.schedulers[name].value == 0
         }
+
+    def __setitem__(self, name: str, value: torch.Tensor | float) -> None:
+        """Store a tensor, or write a number into the tensor that is there."""
+        if name in self and not isinstance(value, torch.Tensor):
+            self[name].detach().fill_(float(value))
+        else:
+            super().__setitem__(name, cast(torch.Tensor, value))
 
     def step(self) -> None:
         """Advance every schedule by one iteration."""

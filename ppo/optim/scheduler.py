@@ -3,7 +3,13 @@
 import math
 from typing import Any
 
-from ppo.config.schedule_keys import ScheduleLike, as_mapping, is_trainable, parse_schedule
+from ppo.config.schedule_keys import (
+    ScheduleLike,
+    as_mapping,
+    interpolate,
+    is_trainable,
+    parse_schedule,
+)
 from ppo.errors import ConfigError
 
 _DEFAULT_EXPONENTIAL_RATE = 0.9
@@ -33,7 +39,7 @@ class Scheduler:
         self.value = self.schedule.initial_value
         self._floor = self.schedule.min_value or min(floor, self.value)
         self._decay_steps = self.schedule.decay_steps or iterations or 0
-        needs_length = self.schedule.decay_type in ("linear", "cosine")
+        needs_length = self.schedule.decay_type in ("linear", "cosine", "piecewise")
         if needs_length and self.schedule.rate is None and self._decay_steps < 1:
             raise ConfigError(
                 f"a {self.schedule.decay_type} decay needs decay_steps, or the run's iterations"
@@ -47,6 +53,8 @@ class Scheduler:
         """Return the value after `iteration` steps; a trainable or adaptive one as it is now."""
         schedule, steps = self.schedule, self._decay_steps
         start, end, rate = schedule.initial_value, schedule.min_value or 0.0, schedule.rate
+        if schedule.points is not None:
+            return interpolate(schedule.points, iteration / steps)
         if schedule.decay_type == "linear":
             drop = (start - end) * (iteration / steps) if rate is None else rate * iteration
             value = start - drop

@@ -171,10 +171,15 @@ class RewardScaler(nn.Module):
     """
 
     def __init__(
-        self, num_envs: int, gamma: float, ranks: Ranks = ONE_PROCESS, any_scale: bool = True
+        self,
+        num_envs: int,
+        gamma: float,
+        ranks: Ranks = ONE_PROCESS,
+        any_scale: bool = True,
+        clips: bool = True,
     ) -> None:
         super().__init__()
-        self.gamma, self._ranks = gamma, ranks
+        self.gamma, self._ranks, self._clips = gamma, ranks, clips
         self.moments = RunningMoments(any_scale=any_scale)
         self.returns = nn.Buffer(torch.zeros(num_envs, dtype=torch.float64))
 
@@ -190,4 +195,5 @@ class RewardScaler(nn.Module):
         self.returns.copy_(returns[-1] * goes_on[-1])
         with self.moments.pooling(self._ranks):
             self.moments.update(returns.flatten(), valid.flatten())
-        return (rewards / self.moments.std).clamp(-CLIP, CLIP)
+        scaled = rewards / self.moments.std
+        return scaled.clamp(-CLIP, CLIP) if self._clips else scaled

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from ppo.errors import WriteError
+from ppo.errors import ConfigError, WriteError
 
 _REPLACE_PAUSES = (0.01, 0.05, 0.2, 0.5, 1.0, 2.0) if sys.platform == "win32" else ()  # seconds
 
@@ -74,3 +74,14 @@ def _keep(path: Path, name: Path) -> None:
         os.link(path, name)
     except OSError:
         path.replace(name)
+
+
+def output_path(name: str | os.PathLike[str], *suffixes: str) -> Path:
+    """Check that a file can be written under `name`, before the work that will fill it."""
+    path = Path(name).expanduser()
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise ConfigError(f"{path} should end in {' or '.join(suffixes)}")
+    if path.is_dir() or not path.parent.is_dir():
+        problem = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise ConfigError(f"cannot write {path}: {problem}")
+    return path

@@ -26,7 +26,11 @@ def checkpoint_path(run: Path, name: str) -> Path:
 
 def write_checkpoint(run: Path, name: str, data: dict[str, Any]) -> None:
     previous = checkpoint_path(run, "previous") if name == "last" else None
-    write_tensors(checkpoint_path(run, name), {"format_version": FORMAT_VERSION, **data}, previous)
+    write_checkpoint_file(checkpoint_path(run, name), data, previous)
+
+
+def write_checkpoint_file(path: Path, data: dict[str, Any], keep_as: Path | None = None) -> None:
+    write_tensors(path, {"format_version": FORMAT_VERSION, **data}, keep_as)
 
 
 def write_tensors(path: Path, data: dict[str, Any], keep_as: Path | None = None) -> None:

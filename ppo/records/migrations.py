@@ -1,11 +1,13 @@
 """Bringing a checkpoint of an older format up to the current one, a format at a time."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 Checkpoint = dict[str, Any]
 
 _REWARD_SCALER_KEYS = {"returns", "moments.count", "moments.mean", "moments.variance"}
+_REWARD_EPSILON = 1e-8
 
 
 def _from_format_1(data: Checkpoint) -> None:
@@ -64,8 +66,26 @@ def _from_format_3(data: Checkpoint) -> None:
         rank["own_random"] = {}
 
 
+def _from_format_4(data: Checkpoint) -> None:
+    """Mark its envs as unchanged, and work out the scale of its values, where it tells that."""
+    training, settings = data["training"], data["config"]["ppo"]
+    for rank in training, *training.get("other_ranks", []):
+        rank["env_changes"] = {"changes": [], "clock": 0}
+    variance = float(training.get("reward_moments", {}).get("variance", 0))
+    data["reward_scales"] = None
+    if not settings.get("normalize_rewards", True):
+        data["reward_scales"] = {}
+    elif variance >= _REWARD_EPSILON:  # below that, the epsilon was fitted to the rewards
+        data["reward_scales"] = {"": math.sqrt(variance + _REWARD_EPSILON)}
+
+
 # The first takes format 1 to 2, and so on. A new format adds a function here.
-_MIGRATIONS: list[Callable[[Checkpoint], None]] = [_from_format_1, _from_format_2, _from_format_3]
+_MIGRATIONS: list[Callable[[Checkpoint], None]] = [
+    _from_format_1,
+    _from_format_2,
+    _from_format_3,
+    _from_format_4,
+]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 

@@ -30,7 +30,10 @@ class RunFolder:
         try:
             self._lock.acquire(blocking=False)
         except Timeout:
-            message = f"{path} is in use by another trainer. Stop that one first"
+            message = (
+                f"{path} is in use by another trainer. Stop that one first; in Python, call its "
+                "agent's close()"
+            )
             raise ConfigError(message) from None
         except NotImplementedError:
             warn(f"The file system of {path} has no locks, so nothing keeps a second trainer out.")

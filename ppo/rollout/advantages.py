@@ -27,6 +27,34 @@ def generalized_advantages(
     return discounted_sums(errors, gamma * gae_lambda * goes_on)
 
 
+def continuing_advantages(
+    rewards: torch.Tensor,
+    timeline_values: torch.Tensor,
+    valid: torch.Tensor,
+    gamma: float,
+    gae_lambda: float,
+) -> torch.Tensor:
+    """Return the GAE advantages of a return that runs on from each episode into the next.
+
+    `timeline_values` is [time + 1, env]. Steps that are not `valid` are passed over, undiscounted.
+    """
+    counts = torch.cat([valid, torch.ones_like(valid[:1])])
+    # Each step's value, or else that of the first step after it that counts.
+    upcoming = discounted_sums(timeline_values * counts, (~counts).to(rewards))
+    errors = (rewards + gamma * upcoming[1:] - timeline_values[:-1]) * valid
+    return discounted_sums(errors, torch.where(valid, gamma * gae_lambda, 1.0))
+
+
+def explained_variance(
+    values: torch.Tensor, returns: torch.Tensor, valid: torch.Tensor
+) -> float | None:
+    """Return the share of the returns' variance that the values explain; None if there is none."""
+    values, returns = transitions_only(values, valid), transitions_only(returns, valid)
+    if len(returns) > 1 and (variance := float(returns.var())) > 0:
+        return 1 - float((returns - values).var()) / variance
+    return None
+
+
 def standardize(
     advantages: torch.Tensor, valid: torch.Tensor, ranks: Ranks = ONE_PROCESS
 ) -> torch.Tensor:

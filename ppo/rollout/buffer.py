@@ -10,7 +10,28 @@ import torch
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.policy.network import ActorCritic
-from ppo.rollout.scorer import Scorer
+from ppo.rollout.scorer import Scorer, Scores
+
+
+@dataclass
+class RewardStream:
+    """One of `ppo.critics` over a rollout. All but `raw_rewards` are in the scale of its head."""
+
+    # [time + 1, env]: the head's value of each state of the rollout's `timeline`.
+    timeline: torch.Tensor
+    # [time, env]: its value of each of the rollout's `next_states`.
+    next_values: torch.Tensor
+
+    # `PPO.estimate` sets these four, before it calls `compute_advantages`. Each is [time, env].
+    raw_rewards: torch.Tensor = field(init=False, repr=False)
+    rewards: torch.Tensor = field(init=False, repr=False)
+    advantages: torch.Tensor = field(init=False, repr=False)
+    returns: torch.Tensor = field(init=False, repr=False)
+
+    @property
+    def values(self) -> torch.Tensor:
+        """The head's value of each of the rollout's `states`, [time, env]."""
+        return self.timeline[:-1]
 
 
 @dataclass
@@ -47,14 +68,19 @@ class Rollout:
     memory: torch.Tensor | None = None
     # The parts of `observations` that are only a view of each state's newest frame.
     viewed_parts: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
+    # [time, env] for each of `env.info_keys` and each critic's `info_key`: what the step's `info`
+    # held, or NaN if it had no such key.
+    infos: dict[str, torch.Tensor] = field(default_factory=dict, kw_only=True)
 
-    # `score` sets these three.
+    # `score` sets these four.
     # [time, env]: the log-probability of each action.
     log_probs: torch.Tensor = field(init=False, repr=False)
     # [time, env]: the value of each of `states`.
     values: torch.Tensor = field(init=False, repr=False)
     # [time, env]: the value of each of `next_states`, even where the episode terminated.
     next_values: torch.Tensor = field(init=False, repr=False)
+    # The stream of each of `ppo.critics`, by name.
+    critics: dict[str, RewardStream] = field(default_factory=dict, init=False, repr=False)
 
     @property
     def states(self) -> Array:
@@ -81,7 +107,7 @@ class Rollout:
         if arrays.first(self.timeline).device == device == self.rewards.device:
             return replace(self, extras={})
         names = {member.name for member in fields(self) if member.init}
-        names -= {"extras", "observations", "viewed_parts"}
+        names -= {"extras", "infos", "observations", "viewed_parts"}
         present = [name for name in names if getattr(self, name) is not None]
         moved = {name: arrays.to_device(getattr(self, name), device) for name in present}
         newest_frames = arrays.named(moved["timeline"][:-1, :, -1])
@@ -90,7 +116,8 @@ class Rollout:
             for name, part in arrays.named(self.observations).items()
         )
         observations = arrays.take(self.observations, parts)
-        return type(self)(observations, **moved, viewed_parts=self.viewed_parts)
+        infos = {key: arrays.to_device(values, device) for key, values in self.infos.items()}
+        return type(self)(observations, **moved, viewed_parts=self.viewed_parts, infos=infos)
 
     def score(self, network: ActorCritic | Scorer) -> None:
         """Compute values and log-probabilities, which is far cheaper in bulk than at every step."""
@@ -102,37 +129,58 @@ class Rollout:
         """Return the same steps and log-probabilities, with the values that `network` gives now."""
         twin = copy.copy(self)
         twin._run_network(network, None, None)
+        for name, stream in twin.critics.items():
+            before = self.critics[name]
+            stream.raw_rewards, stream.rewards = before.raw_rewards, before.rewards
         return twin
 
+    def has_finite_values(self) -> bool:
+        """Return whether all values are finite, those of the critics included."""
+        sums = [self.values + self.next_values]
+        sums += [stream.values + stream.next_values for stream in self.critics.values()]
+        return all(bool(values.isfinite().all()) for values in sums)
+
     def _run_network(self, network: ActorCritic | Scorer, actions: Array, masks: Array) -> None:
-        """Set `values` and `next_values`, and with `actions` also `log_probs`."""
+        """Set `values`, `next_values` and `critics`, and with `actions` also `log_probs`."""
         scorer = network if isinstance(network, Scorer) else Scorer(network)
         envs = self.rewards.shape[1]
         memory = None if self.memory is None else self.memory.flatten(0, 1)
         inputs = self.timeline.flatten(0, 1), actions, masks, memory
         scorer.prepare(*inputs)
-        values, log_probs, after = scorer(*inputs)
+        values, log_probs, after, critic_values = scorer(*inputs)
         if log_probs is not None:
             self.log_probs = log_probs.view(-1, envs)[:-1]
-        values = values.view(-1, envs)
-        self.values, self.next_values = values[:-1], values[1:].clone()
+        finals = []
         if len(self.final_states):
             memory = None if after is None else after[:-envs][self.ended.flatten()]
-            self.next_values.masked_scatter_(self.ended, self._final_values(scorer, memory))
+            finals = self._score_final_states(scorer, memory)
+        values = values.view(-1, envs)
+        self.values = values[:-1]
+        self.next_values = self._next_values(values, [scores.values for scores in finals])
+        self.critics = {}
+        if critic_values is not None:
+            for column, name in enumerate(scorer.critic_names):
+                values = critic_values[:, column].reshape(-1, envs)
+                last = [s.critic_values[:, column] for s in finals if s.critic_values is not None]
+                self.critics[name] = RewardStream(values, self._next_values(values, last))
 
-    def _final_values(self, scorer: Scorer, memory: torch.Tensor | None) -> torch.Tensor:
-        """Return the values of `final_states`, perhaps followed by some repeats."""
+    def _next_values(self, timeline: torch.Tensor, finals: list[torch.Tensor]) -> torch.Tensor:
+        """Return the values of `next_states`, from those of `timeline` and of `final_states`."""
+        following = timeline[1:].clone()
+        return following.masked_scatter_(self.ended, torch.cat(finals)) if finals else following
+
+    def _score_final_states(self, scorer: Scorer, memory: torch.Tensor | None) -> list[Scores]:
+        """Score `final_states` in chunks, of which the last may end with some repeats."""
         if scorer.engine.replays:
-            return scorer(self.final_states, None, None, memory).values
+            return [scorer(self.final_states, None, None, memory)]
         count = len(self.final_states)
         # Repeated up to a power of two, since torch keeps a conv kernel for every batch size.
         size = min(scorer.network.chunk_size, 1 << (count - 1).bit_length())
         slots = torch.arange(math.ceil(count / size) * size, device=self.actions.device) % count
-        values = [
+        return [
             scorer(self.final_states[rows], None, None, memory if memory is None else memory[rows])
             for rows in slots.view(-1, size)
         ]
-        return torch.cat([scores.values for scores in values])
 
 
 def _repeat_last_step(steps: torch.Tensor) -> torch.Tensor:

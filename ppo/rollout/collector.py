@@ -69,7 +69,7 @@ class Collector:
         zeros = torch.zeros(envs.num_envs, device=envs.device)
         like = zeros if envs.device else zeros.numpy()
         self._runner = EnvRunner(envs, config, like)
-        self.scores = Scorekeeper(envs.num_envs, config.env.info_keys)
+        self.scores = Scorekeeper(envs.num_envs, config.kept_info_keys, config.critic_info_keys)
         self._buffer: Rollout | None = None
         self._seed = first_seed(config, envs, ranks.rank)  # of the next reset of all envs
         self._first, self._playing = first, False
@@ -108,6 +108,10 @@ class Collector:
         """Give up the episodes under way, because the envs are no longer in them."""
         self._seed = (self._seed + seeds_skipped) % 2**30
         self._first, self._playing = None, False
+
+    def forget_first_reset(self) -> None:
+        """Reset the envs again before the first step, because they have been changed since."""
+        self._first = None
 
     def start_episodes(self) -> None:
         """Start an episode in every env, unless some are under way."""
@@ -213,7 +217,9 @@ class Collector:
         length, runner = self.config.ppo.rollout_steps, self._runner
         self._get_ready(length)
         if self._buffer is None:
-            self._buffer = allocate_rollout(length, self.actor, self.envs)
+            self._buffer = allocate_rollout(
+                length, self.actor, self.envs, self.config.kept_info_keys
+            )
         writer = RolloutWriter(self._buffer, self.actor, self.envs)
         interval = steps_per_read(runner.observations)
         reading = self._reading_late() if self.envs.is_on_gpu else nullcontext()

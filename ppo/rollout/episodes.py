@@ -1,7 +1,7 @@
 """The score of finished episodes, in the env's own rewards."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +19,8 @@ class Episodes:
     returns: list[float] = field(default_factory=list)
     lengths: list[int] = field(default_factory=list)
     successes: list[bool] | None = None  # None if the env reports no success
+    # Each episode's sum of the stream of each critic that has an `info_key`, by the critic's name.
+    critic_returns: dict[str, list[float]] = field(default_factory=dict, kw_only=True)
 
     @staticmethod
     def joined(parts: Sequence["Episodes"]) -> "Episodes":
@@ -28,6 +30,10 @@ class Episodes:
             [total for part in parts for total in part.returns],
             [length for part in parts for length in part.lengths],
             successes if any(part.successes for part in parts) else None,
+            critic_returns={
+                name: [total for part in parts for total in part.critic_returns[name]]
+                for name in parts[0].critic_returns
+            },
         )
 
     @property
@@ -55,6 +61,8 @@ class Episodes:
         if not self.returns:
             return {}
         metrics = {"return": self.mean_return, "length": self.mean_length}
+        for name, totals in self.critic_returns.items():
+            metrics[f"return/{name}"] = float(np.mean(totals))
         if self.success_rate is not None:
             metrics["success"] = self.success_rate
         if score_range is not None:
@@ -66,10 +74,16 @@ class Episodes:
 class Scorekeeper:
     """Adds up steps into episodes, and averages the chosen `info` keys and a simulator's terms.
 
-    It takes NumPy arrays; `Step.when_read` gives those of a tensor env.
+    It takes NumPy arrays; `Step.when_read` gives those of a tensor env. `streams` holds the
+    `info` keys that are also summed over each episode, by a critic's name.
     """
 
-    def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
+    def __init__(
+        self, num_envs: int, info_keys: Sequence[str] = (), streams: Mapping[str, str] | None = None
+    ) -> None:
+        self._streams = streams or {}
+        self._sums = {name: np.zeros(num_envs) for name in self._streams}
+        self._finished_sums: dict[str, list[float]] = {name: [] for name in self._streams}
         self.unseen_info_keys = set(info_keys)
         self._returns, self._lengths = np.zeros(num_envs), np.zeros(num_envs, np.int64)
         self._finished: list[tuple[Array, Array, Array]] = []  # returns, lengths, successes
@@ -91,6 +105,10 @@ class Scorekeeper:
             self._reports_success |= step.success is not None
             for key in self._info.keys() & step.info.keys():
                 self._info[key].append(step.info[key][counted])
+            for name, key in self._streams.items():
+                if key in step.info:
+                    reported = counted & ~np.isnan(step.info[key])
+                    self._sums[name][reported] += step.info[key][reported]
         for name, values in step.terms.items():
             self._terms.setdefault(name, []).append(np.ravel(values))
         ended = step.ended & counted
@@ -106,11 +124,15 @@ class Scorekeeper:
         # Some envs mention success only when it happens, so silence counts as failure.
         success = ~envs if step.success is None else step.success > 0
         self._finished.append((self._returns[envs], self._lengths[envs], success[envs]))
+        for name, sums in self._sums.items():
+            self._finished_sums[name] += sums[envs].tolist()
         self.abandon(envs)
 
     def abandon(self, envs: Array) -> None:
         """Drop the unfinished episodes of `envs`."""
         self._returns[envs] = self._lengths[envs] = 0
+        for sums in self._sums.values():
+            sums[envs] = 0
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -118,6 +140,7 @@ class Scorekeeper:
             "unseen": self.unseen_info_keys,
             "returns": self._returns,
             "lengths": self._lengths,
+            "sums": self._sums,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -125,22 +148,32 @@ class Scorekeeper:
         self.unseen_info_keys &= state["unseen"]
         self._returns = arrays.convert(state["returns"], self._returns, float)
         self._lengths = arrays.convert(state["lengths"], self._lengths, int)
+        for name in self._sums:
+            self._sums[name] = arrays.convert(state["sums"][name], self._returns, float)
 
     def take_episodes(self) -> Episodes:
         """Return the episodes finished since the last call."""
+        sums, self._finished_sums = self._finished_sums, {name: [] for name in self._streams}
         if not self._finished:
-            return Episodes()
+            return Episodes(critic_returns=sums)
         returns, lengths, successes = (
             np.concatenate(column).tolist() for column in zip(*self._finished, strict=True)
         )
         self._finished.clear()
-        return Episodes(returns, lengths, successes if self._reports_success else None)
+        return Episodes(
+            returns, lengths, successes if self._reports_success else None, critic_returns=sums
+        )
+
+    def take_info_means(self) -> dict[str, float]:
+        """Return the mean of each chosen `info` key that was reported since the last call."""
+        means = _take_means(self._info)
+        self.unseen_info_keys -= means.keys()
+        return means
 
     def take_info(self) -> dict[str, float]:
-        """Return the mean of each chosen `info` key and each term reported since the last call."""
-        info, terms = _take_means(self._info), _take_means(self._terms)
-        self.unseen_info_keys -= info.keys()
-        metrics = {f"info/{key}": mean for key, mean in info.items()}
+        """Return those means and the means of a simulator's terms, as metrics."""
+        metrics = {f"info/{key}": mean for key, mean in self.take_info_means().items()}
+        terms = _take_means(self._terms)
         return metrics | {f"simulator/{name}": mean for name, mean in terms.items()}
 
 

@@ -1,7 +1,7 @@
 """The samples of a rollout, as the losses see them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import torch
@@ -49,6 +49,13 @@ class Batch:
     sequence_length: int = 1
     # A scalar: the number of samples in the rollout that can be drawn.
     transitions: torch.Tensor | None = None
+    # The rollout's infos, each as [sample].
+    infos: dict[str, torch.Tensor] = field(default_factory=dict)
+    # [sample] for each of `ppo.critics`, in the scale of its head: as `old_values`, `advantages`
+    # and `returns`, but neither weighted nor standardised.
+    critic_old_values: dict[str, torch.Tensor] = field(default_factory=dict)
+    critic_advantages: dict[str, torch.Tensor] = field(default_factory=dict)
+    critic_returns: dict[str, torch.Tensor] = field(default_factory=dict)
 
     @classmethod
     def from_rollout(
@@ -71,7 +78,12 @@ class Batch:
             prioritization=prioritize(advantages, rollout.valid, config),
             sequence_length=config.sequence_length or 1,
             transitions=rollout.valid.sum(),
+            infos={key: values.flatten() for key, values in rollout.infos.items()},
         )
+        for name, stream in rollout.critics.items():
+            batch.critic_old_values[name] = stream.values.flatten().contiguous()
+            batch.critic_advantages[name] = stream.advantages.flatten()
+            batch.critic_returns[name] = stream.returns.flatten()
         if rollout.memory is not None:
             batch.memory = rollout.memory[:-1].flatten(0, 1)
             batch.successors = (indices + returns.shape[1]).masked_fill(rollout.ended.flatten(), -1)
@@ -90,6 +102,11 @@ class Batch:
     def estimates(self) -> tuple[torch.Tensor, torch.Tensor]:
         """The advantages and the returns, each [sample]."""
         return self.advantages, self.returns
+
+    @property
+    def all_estimates(self) -> list[torch.Tensor]:
+        """The tensors that `renew_estimates` writes to."""
+        return [*self.estimates, *self.critic_advantages.values(), *self.critic_returns.values()]
 
     @property
     def priorities(self) -> torch.Tensor:
@@ -114,24 +131,33 @@ class Batch:
             return values.mean()
         return (values.movedim(0, -1) * self.weights).mean()
 
+    def renew_estimates(
+        self, rollout: Rollout, advantages: torch.Tensor, returns: torch.Tensor
+    ) -> None:
+        """Take newer estimates of the same rollout, those of its critics included."""
+        self.advantages.copy_(advantages.flatten())
+        self.returns.copy_(returns.flatten())
+        for name, stream in rollout.critics.items():
+            self.critic_advantages[name].copy_(stream.advantages.flatten())
+            self.critic_returns[name].copy_(stream.returns.flatten())
+
     def refill(self, new: Self) -> None:
         """Take over the content of `new` in the same tensors, which a captured step reads."""
         for name, given in vars(new).items():
-            if name == "extras":
-                given = {
-                    key: _refilled(self.extras.get(key), extra) for key, extra in given.items()
-                }
-            setattr(self, name, _refilled(getattr(self, name), given))
+            old = getattr(self, name)
+            if isinstance(given, dict):
+                given = {key: _refilled(old.get(key), values) for key, values in given.items()}
+            setattr(self, name, _refilled(old, given))
 
     def select(self, indices: torch.Tensor) -> Self:
         """Return the samples at `indices` as a new batch."""
-        rows = {
-            name: values.index_select(0, indices)
-            for name, values in vars(self).items()
-            if values is not None and name not in ("extras", "sequence_length", "transitions")
-        }
-        extras = {name: extra.index_select(0, indices) for name, extra in self.extras.items()}
-        return replace(self, **rows, extras=extras)
+        rows: dict[str, Any] = {}
+        for name, values in vars(self).items():
+            if isinstance(values, dict):
+                rows[name] = {key: part.index_select(0, indices) for key, part in values.items()}
+            elif values is not None and name not in ("sequence_length", "transitions"):
+                rows[name] = values.index_select(0, indices)
+        return replace(self, **rows)
 
     def _prioritization(self, column: int) -> torch.Tensor:
         if self.prioritization is None:

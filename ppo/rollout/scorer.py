@@ -23,6 +23,7 @@ class Scores(NamedTuple):
     values: torch.Tensor
     log_probs: torch.Tensor | None  # None without actions
     memory: torch.Tensor | None  # after each state; None if the network has no memory
+    critic_values: torch.Tensor | None  # [state, critic]; None without `ppo.critics`
 
 
 class Scorer:
@@ -34,6 +35,7 @@ class Scorer:
 
     def __init__(self, network: ActorCritic, choice: EngineChoice = EAGER) -> None:
         self.network = network
+        self.critic_names = list(network.spec.config.ppo.critics)
         self._inputs: list[Array] = []
         program = network_program("scoring step", self._step, network)
         # A replay runs on other batches than the eager step, which such a network would notice.
@@ -61,7 +63,8 @@ class Scorer:
         device = arrays.first(states).device
         values, log_probs = torch.empty((2, count), dtype=torch.float32, device=device)
         after = None if memory is None else torch.empty_like(memory)
-        scores = Scores(values, None if actions is None else log_probs, after)
+        others = values.new_empty(count, len(self.critic_names)) if self.critic_names else None
+        scores = Scores(values, None if actions is None else log_probs, after, others)
         for start in range(0, count, size):
             rows = slice(start, start + size)
             chunk = inputs if count <= size else [x if x is None else x[rows] for x in inputs]
@@ -78,12 +81,15 @@ class Scorer:
         recall = None if memory is None else RecurrentState(memory)
         output = self.network.checked_output(states, masks, recall)
         log_probs = None if actions is None else output.distribution.log_prob(actions)
-        return Scores(output.value, log_probs, None if memory is None else output.memory)
+        others = [output.critic_values[name] for name in self.critic_names]
+        after = None if memory is None else output.memory
+        return Scores(output.value, log_probs, after, torch.stack(others, 1) if others else None)
 
     def _replay(self, chunk: list[Array]) -> Scores:
         """Run the recorded step. Rows that the chunk does not fill keep their last, valid data."""
         for fixed, given in zip(self._inputs, chunk, strict=True):
             if given is not None:
                 fixed[: len(given)] = given
-        values, log_probs, *memory = self.engine.step()
-        return Scores(values, log_probs, memory[0] if memory else None)
+        values, log_probs, *rest = self.engine.step()
+        others = rest.pop() if self.critic_names else None
+        return Scores(values, log_probs, rest[0] if rest else None, others)

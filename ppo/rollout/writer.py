@@ -1,6 +1,8 @@
 """Allocating a rollout, and writing the steps into it."""
 
 import dataclasses
+import math
+from collections.abc import Sequence
 
 import torch
 
@@ -13,7 +15,9 @@ from ppo.rollout.buffer import Rollout
 from ppo.system.readback import when_any
 
 
-def allocate_rollout(time: int, actor: Actor, envs: Backend) -> Rollout:
+def allocate_rollout(
+    time: int, actor: Actor, envs: Backend, info_keys: Sequence[str] = ()
+) -> Rollout:
     """Allocate a rollout of `time` steps, whose size assembly/footprint.py estimates beforehand.
 
     What the actor gives lies on its device, and what the envs give on theirs.
@@ -42,6 +46,7 @@ def allocate_rollout(time: int, actor: Actor, envs: Backend) -> Rollout:
         masks=None if actor.masks is None else actor.masks.new_empty((time, *actor.masks.shape)),
         memory=None if memory is None else memory.new_empty((time + 1, *memory.shape)),
         viewed_parts=frozenset(observations) - converted,
+        infos={key: torch.empty_like(flags, dtype=torch.float32) for key in info_keys},
     )
 
 
@@ -56,6 +61,7 @@ class RolloutWriter:
         self._terminated = env_view(rollout.terminated)
         self._truncated = env_view(rollout.truncated)
         self._valid = env_view(rollout.valid)
+        self._infos = {key: env_view(values) for key, values in rollout.infos.items()}
         self._view = view = env_view if actor.device.type == "cpu" else _as_tensors
         self._timeline, self._actions = view(rollout.timeline), view(rollout.actions)
 
@@ -88,6 +94,8 @@ class RolloutWriter:
         """Store what the envs returned. `terminated` says where the return stops for learning."""
         self._rewards[t], self._steps[t] = step.rewards, env_steps
         self._terminated[t], self._truncated[t] = terminated, step.truncated
+        for key, record in self._infos.items():
+            record[t] = step.info.get(key, math.nan)
         if step.crashed is not None:
             self._end_before_crash(t, step.crashed)
         ended = step.ended if terminated is step.terminated else terminated | step.truncated

@@ -15,7 +15,7 @@ from ppo.records.logbook import Logbook
 from ppo.records.serialization import from_plain, to_plain
 from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
-from ppo.session.saved_parts import Entries, Resumption, SavedPart
+from ppo.session.saved_part import Entries, Resumption, SavedPart
 
 _CONSTANT = "diagnostics/constant_features"
 _FIRST_BLOCKS, _LATER_STRIDE = 16, 4
@@ -27,6 +27,7 @@ class Checkup(SavedPart):
     def __init__(self, parts: Parts) -> None:
         self._config, self._ranks, self._progress = parts.config, parts.ranks, parts.progress
         self._time_limit, self._decode = parts.collector.envs.time_limit, parts.policy.decode
+        self._critics = parts.critics
         spec = parts.policy.network.spec
         spaces = spec.preprocessor.layout.parts
         self._spaces = {name: spaces[name] for name in spec.parts_seen_by("policy")}
@@ -40,8 +41,10 @@ class Checkup(SavedPart):
 
     def measure(self, rollout: Rollout) -> dict[str, float]:
         """Return further metrics of the iteration's rollout, over all ranks."""
-        rewards = transitions_only(rollout.rewards, rollout.valid)
-        spread = float(rewards.max() - rewards.min()) if len(rewards) else 0.0
+        spread = 0.0
+        for stream in rollout.rewards, *self._critics.weighted_rewards(rollout):
+            if len(rewards := transitions_only(stream, rollout.valid)):
+                spread = max(spread, float(rewards.max() - rewards.min()))
         gauges = self._read_gauges(rollout) if self._gauges_are_due() else {}
         local = spread, gauges, self._constant.ranges_in(rollout.observations)
         spreads, all_gauges, all_ranges = zip(*self._ranks.gather(local), strict=True)

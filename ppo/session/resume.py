@@ -107,6 +107,13 @@ def _refuse_changes(config: Config, before: Config) -> None:
     stds = config.ppo.std, before.ppo.std
     if stds[0] != stds[1] and any(std is not None and is_trainable(std) for std in stds):
         raise ConfigError("a trainable std is part of the policy, which is trained", "ppo.std")
+    feeds = [{n: critic.info_key for n, critic in c.ppo.critics.items()} for c in (config, before)]
+    if feeds[0] != feeds[1]:
+        raise ConfigError(
+            "the critics and their info keys cannot change once a run has begun. Start a new run "
+            "from this one, with run.init_from",
+            "ppo.critics",
+        )
     for key in keys_with(FixedOnceBegun):
         if value_at(config, key) not in (None, value_at(before, key)):
             raise ConfigError("cannot change once a run has begun", key)

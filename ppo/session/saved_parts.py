@@ -2,14 +2,13 @@
 
 import itertools
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol
+from typing import Any
 
 import torch
 from torch.optim import Optimizer
 
 from ppo.assembly.hardware import Hardware
 from ppo.assembly.parts import Parts
-from ppo.config.keys import Config
 from ppo.engines.engine import Engine
 from ppo.envs.backend import NotRestorable
 from ppo.optim.learning_rate import LearningRates
@@ -18,6 +17,9 @@ from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import RewardScaler
 from ppo.records.serialization import from_plain, to_plain
 from ppo.rollout.collector import Collector
+from ppo.rollout.critics import Critics
+from ppo.session.saved_changes import SavedEnvChanges
+from ppo.session.saved_part import Entries, Resumption, SavedPart
 from ppo.subclassing.attributes import AgentAttributes
 from ppo.subclassing.modules import AgentModules
 from ppo.system.own_randomness import OwnRandomness
@@ -25,46 +27,19 @@ from ppo.system.seeding import random_states, set_random_states
 from ppo.update.learner import Learner
 from ppo.update.progress import Progress
 
-Entries = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Resumption:
-    """The circumstances of a resume."""
-
-    before: Config  # what the run was trained with so far
-    config: Config  # what it goes on with
-    steps: int
-    same_ranks: bool
-
-    @property
-    def schedule_position(self) -> int:
-        return self.steps // self.config.rollout_size
-
-
-class SavedPart(Protocol):
-    """One part of the training state. It owns some entries of a checkpoint's `training`."""
-
-    per_rank: ClassVar[bool] = False  # whether each rank has state of its own
-
-    def save(self, mid_iteration: bool) -> Entries:
-        """Return its entries, as tensors and plain data."""
-
-    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
-        """Take its entries from `state`, and return the reasons why that is not exact."""
-
 
 def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> list[SavedPart]:
     """List all that is saved beside the policy, in the order in which it is restored."""
     engines = [learner.engine, parts.collector.actor.engine]
     return [
         SavedProgress(parts.progress),
-        SavedRewardMoments(parts.reward_scaler),
+        SavedRewardMoments(parts.reward_scaler, parts.critics),
         SavedModules(learner.modules),
         SavedOptimizer(learner.gradient_step.optimizer, learner.learning_rates, learner.modules),
         SavedSchedules(parts.scheduled, parts.policy.network),
         SavedAttributes(attributes, learner.modules),
-        SavedEnvs(parts.collector, parts.reward_scaler),
+        SavedEnvChanges(parts.training_envs, attributes.names),
+        SavedEnvs(parts.collector, parts.reward_scaler, parts.critics),
         SavedFallbacks([*engines, *parts.minor_engines]),
         SavedArithmetic(parts.hardware, engines),
         SavedOwnRandomness(parts.randomness),
@@ -81,9 +56,12 @@ class SavedProgress(SavedPart):
         return {name: getattr(self.progress, name) for name in names}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
-        # `steps` and `iteration` were set when the run was opened. A new budget lifts a stop.
-        same_length = resumption.config.ppo.total_steps == resumption.before.ppo.total_steps
-        self.progress.stopping = same_length and state["stopping"]
+        # `steps` and `iteration` were set when the run was opened. A new goal lifts a stop.
+        before, now = (
+            (config.ppo.total_steps, config.eval.target_return)
+            for config in (resumption.before, resumption.config)
+        )
+        self.progress.stopping = before == now and state["stopping"]
         self.progress.rollbacks = state["rollbacks"]
         return []
 
@@ -91,11 +69,15 @@ class SavedProgress(SavedPart):
 @dataclass
 class SavedRewardMoments(SavedPart):
     scaler: RewardScaler
+    critics: Critics
 
     def save(self, mid_iteration: bool) -> Entries:
-        return {"reward_moments": self.scaler.moments.state_dict()}
+        others = {name: each.moments.state_dict() for name, each in self.critics.scalers.items()}
+        return {"reward_moments": self.scaler.moments.state_dict(), "critic_moments": others}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        for name, scaler in self.critics.scalers.items():
+            scaler.moments.load_state_dict(state["critic_moments"][name])
         if not state["reward_moments"]:
             return ["the checkpoint does not hold the rewards' scale"]
         self.scaler.moments.load_state_dict(state["reward_moments"])
@@ -199,17 +181,21 @@ class SavedEnvs(SavedPart):
 
     collector: Collector
     scaler: RewardScaler
+    critics: Critics
     per_rank = True
 
     def save(self, mid_iteration: bool) -> Entries:
         collector = to_plain(self.collector.state_dict(episodes=not mid_iteration))
-        return {"collector": collector, "returns": self.scaler.returns}
+        others = {name: scaler.returns for name, scaler in self.critics.scalers.items()}
+        return {"collector": collector, "returns": self.scaler.returns, "critic_returns": others}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
         problem = self._restore_episodes(state, resumption)
         if problem is None:
             if state["returns"] is not None:
                 self.scaler.returns.copy_(state["returns"])
+            for name, scaler in self.critics.scalers.items():
+                scaler.returns.copy_(state["critic_returns"][name])
             doubt = self.collector.envs.doubt
             return [doubt] if doubt and resumption.steps > 0 else []
         self.collector.interrupt(resumption.steps)

@@ -3,11 +3,10 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from types import TracebackType
-from typing import Any, Self
+from typing import Any, Literal
 
 import torch
 
@@ -23,10 +22,12 @@ from ppo.rollout.buffer import Rollout
 from ppo.session import summary
 from ppo.session.checkpointer import Checkpointer
 from ppo.session.checkup import Checkup
+from ppo.session.pieces import Pieces
 from ppo.session.resume import SavedRun
 from ppo.session.saved_parts import saved_parts
 from ppo.session.validation import Validator
 from ppo.subclassing.attributes import AgentAttributes
+from ppo.system.seeding import random_states, set_random_states
 from ppo.system.shell import shell_word
 from ppo.system.signals import Interrupted, Signals
 from ppo.update.learner import Learner
@@ -35,7 +36,7 @@ STARTING_PATIENCE = 3.0  # seconds that the evaluation before training may take
 
 
 class Session:
-    """Manages one call of `train`. However that ends, it leaves a run that can be resumed.
+    """Manages an agent's calls of `train`. However one ends, it leaves a run that can be resumed.
 
     `saved` is the run to go on with, if any, and `close` is called at the very end.
     """
@@ -50,22 +51,63 @@ class Session:
         self._every = parts.config.eval.every if self._evaluates else 0
         self._folder = saved.folder if saved else None  # rank 0 alone holds it
         self._cleanup, self._signals = ExitStack(), Signals()
-        self._begun = self._finished = False
+        self.pieces = Pieces(parts.progress, parts.config.ppo.total_steps)
+        self.has_begun = self._finished = False
+        self.result: Evaluation | None = None  # of the final test
+        self._state: Literal["new", "training", "paused", "closed"] = "new"
+        self._can_pause = False  # whether an interrupt has waited for the end of an iteration
         self._saved_position: tuple[int, int] | None = None  # iterations trained and logged
         self._unlogged: dict[str, float] | None = None
 
-    def __enter__(self) -> Self:
-        if self._evaluates:
-            self._try_evaluation()
-        self.run_dir = self._ranks.from_rank0(self._open_folder)
-        self._cleanup.enter_context(self._signals.handled())
-        self._cleanup.callback(self._close)
-        return self
+    @contextmanager
+    def training(self, steps: int | None) -> Iterator[None]:
+        """Surround one call of `train`. After a piece of so many `steps`, the run stays open."""
+        self._require_trainable()
+        self.pieces.add(steps)
+        if self._state == "new":
+            self._open()
+        else:
+            self._unpause()
+        self._state, self._can_pause = "training", False
+        self._signals = Signals()
+        self._signals.deferring = self.has_begun  # so that an interrupt leaves the agent usable
+        with self._signals.handled(), ExitStack() as on_end:
+            on_end.callback(self._end)
+            try:
+                yield
+                self._display.stop()
+                if steps is None:
+                    self._report("finished")
+                else:
+                    self._pause()
+            except BaseException as error:
+                self._display.stop()
+                if steps is not None and self._can_pause:
+                    self.pieces.cut_short()
+                    self._pause()
+                else:
+                    self._fail(error)
+                raise
+
+    def close(self) -> None:
+        """End a run that is paused, with whatever has been done to the agent since."""
+        if self._state != "paused":
+            return
+        self._state = "closed"
+        with self._cleanup:
+            if self.result is None and self._ranks.size == 1:  # saving would need all the ranks
+                users_states = random_states()
+                self._cleanup.callback(set_random_states, users_states)
+                set_random_states(self._random_states)
+                self._take_envs_back()
+                self._saved_position = None
+                self._save_last()
 
     def begin(self, learner: Learner, attributes: AgentAttributes) -> None:
         """Restore a resumed run, open the logs, and save and score the starting point."""
         parts, saved, steps = self._parts, self._saved, self._progress.steps
         self._learner = learner
+        parts.training_envs.note_begun()
         self._checkup = Checkup(parts)
         state = [self._checkup, *saved_parts(parts, learner, attributes)]
         self._checkpointer = Checkpointer(parts.policy, state, self._ranks)
@@ -79,11 +121,14 @@ class Session:
         # Only now is the folder changed, so a resume that is refused leaves it as it was.
         self._logbook = logbook = Logbook(self._folder, self._config, training)
         self._cleanup.callback(logbook.close)
-        self._begun, self._steps_before = True, steps
+        self.has_begun, self._steps_before = True, steps
+        self._cleanup.callback(parts.run_log.close)
+        parts.run_log.open(logbook)
         header = summary.header(parts, learner.engine, self.run_dir)
         if saved is not None:
             best = self._ranks.from_rank0(lambda: logbook.take_over(saved.fell_back))
             same_env = saved.config.env.identity == self._config.env.identity
+            same_env &= saved.config.eval.env == self._config.eval.env
             self._validator.inherit(best, seems_unchanged=same_env and not inexact)
         if training is not None:
             logbook.note_resume(steps, inexact)
@@ -98,12 +143,21 @@ class Session:
             self._score_starting_point()
         self._iteration_started = time.monotonic()
 
+    def start_iteration(self) -> None:
+        """Set the envs' scheduled attributes, and begin the iteration's row of metrics."""
+        self._parts.env_schedules.apply(self._parts.scheduled.iteration)
+        self._parts.run_log.begin_row()
+
     def measure(self, rollout: Rollout, metrics: dict[str, float]) -> None:
         """Add the iteration's speed, schedules and episodes to the metrics of its update."""
         seconds = time.monotonic() - self._iteration_started
         metrics["speed/steps_per_second"] = (self._progress.steps - self._steps_before) / seconds
         metrics |= self._learner.learning_rates.metrics() | self._parts.scheduled.metrics()
+        metrics |= self._parts.env_schedules.metrics() | self._parts.critics.metrics(rollout)
         metrics |= self._parts.collector.take_metrics()
+        self._parts.policy.reward_scales = self._parts.critics.scales()
+        if self._progress.iteration == 1:
+            self._warn_of_unfed_critics("of the first rollout")
         metrics |= self._checkup.measure(rollout)
         self._parts.evaluator.episode_cap.note(
             self._parts.collector.longest_episode,
@@ -127,10 +181,14 @@ class Session:
         if due or (last and every):
             metrics |= self._validate()
             self._unlogged = dict(metrics)
+            target = self._config.eval.target_return
+            if target is not None and metrics["eval/return"] >= target and not last:
+                self._progress.stopping = True
+                self._display.say(f"eval.target_return ({target:g}) is reached at step {steps:,}.")
 
     def record(self, metrics: dict[str, float]) -> None:
         """End an iteration: log it, heed a request to stop, and save if that is due."""
-        numbers = self._log(metrics)
+        numbers = self._log(metrics | self._parts.run_log.take_row())
         if self._checkup.examine(numbers, self._logbook):
             self._report("running")
         self._take_envs_back()  # from a hook's own evaluation
@@ -141,8 +199,8 @@ class Session:
         self._steps_before = self._progress.steps
         self._iteration_started = time.monotonic()
 
-    def finish(self, test: Callable[[], Evaluation]) -> Evaluation:
-        """Save the final policy, and return and log its score on `test`."""
+    def finish(self, test: Callable[[], Evaluation]) -> None:
+        """Save the final policy, and log its score on `test`, which becomes `result`."""
         steps = self._progress.steps
         if self._checkup.conclude(self._logbook):
             self._saved_position = None  # the checkpoint must know what has been said
@@ -161,7 +219,9 @@ class Session:
             self._logbook.facts["final"] = result.to_dict()
         self._display.stop()
         for key in sorted(self._parts.collector.scores.unseen_info_keys):
-            warn(f"env.info_keys names {key!r}, but no step's info held it.")
+            if key in self._config.env.info_keys:
+                warn(f"env.info_keys names {key!r}, but no step's info held it.")
+        self._warn_of_unfed_critics("of the whole run")
         seconds = self._logbook.seconds
         self._display.say(f"\nTrained for {steps:,} steps in {seconds:.1f} s: {self.run_dir}")
         for line in self._checkup.closing_lines():
@@ -169,22 +229,50 @@ class Session:
         command = f"ppo evaluate {shell_word(self.run_dir)}"
         unscored = f"none, as eval.source is none. To get one: {command}"
         self._display.say(f"Final score: {result if self._evaluates else unscored}")
-        return result
+        self.result = result
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        with self._cleanup:
-            self._display.stop()
-            if error is not None:
-                self._ranks.fail(error)
-            if not self._begun:
-                if self._saved is None and self._folder is not None:
-                    self._folder.discard()
-            elif error is None:
-                self._report("finished")
-            else:
-                self._record_failure(error)
+    def _require_trainable(self) -> None:
+        if self._state == "training":
+            raise PPOError("train() was called while the agent is training, as from a hook.")
+        if self._state == "closed":
+            raise PPOError(
+                f"This agent has already trained, in {self.run_dir}. Make a new one, or go on "
+                "with PPO.resume."
+            )
+
+    def _open(self) -> None:
+        if self._evaluates:
+            self._try_evaluation()
+        self.run_dir = self._ranks.from_rank0(self._open_folder)
+
+    def _pause(self) -> None:
+        """Save the run, and keep what the user's code might disturb until the next piece."""
+        if self.result is None:
+            self._save_last()
+        self._report("paused" if self.result is None else "finished")
+        self._logbook.pause()
+        self._random_states, self._state = random_states(), "paused"
+
+    def _unpause(self) -> None:
+        set_random_states(self._random_states)
+        self._logbook.unpause()
+        self._steps_before, self._iteration_started = self._progress.steps, time.monotonic()
+        if self.result is None:
+            self._report("running")
+            self._display.start({}, self._progress.steps)
+
+    def _fail(self, error: BaseException) -> None:
+        self._ranks.fail(error)
+        if self.has_begun:
+            self._record_failure(error)
+        elif self._saved is None and self._folder is not None:
+            self._folder.discard()
+
+    def _end(self) -> None:
+        if self._state != "paused":
+            self._state = "closed"
+            with self._cleanup:
+                self._close()
 
     def _try_evaluation(self) -> None:
         """Refuse an evaluation that cannot work, before the run has a folder."""
@@ -206,6 +294,7 @@ class Session:
         for signal, _ in requests:
             if signal is not None:
                 self._save_last()
+                self._can_pause = True
                 raise Interrupted(signal)
 
     def _record_failure(self, error: BaseException) -> None:
@@ -230,6 +319,15 @@ class Session:
         if (last := checkpoint_path(self.run_dir, "last")).exists():
             error.add_note(f"  last good checkpoint: {last}")
         error.add_note(f"  resume with:  python -m ppo.train --resume {shell_word(self.run_dir)}")
+
+    def _warn_of_unfed_critics(self, which_steps: str) -> None:
+        unseen = self._parts.collector.scores.unseen_info_keys
+        for name, key in self._config.critic_info_keys.items():
+            if key in unseen and self._ranks.leads:
+                warn(
+                    f"ppo.critics.{name}.info_key is {key!r}, but no step {which_steps} had that "
+                    "in its info. A step without it counts as 0."
+                )
 
     def _crossed_multiple_of(self, interval: int) -> bool:
         """Return whether this iteration crossed a multiple of `interval` steps."""

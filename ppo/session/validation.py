@@ -11,7 +11,6 @@ from ppo.errors import warn
 from ppo.evaluation.evaluator import Evaluator, OutOfTime
 from ppo.evaluation.result import Evaluation
 from ppo.evaluation.video import film, record_clip
-from ppo.policy.network import ActorCritic
 from ppo.records.gif import Clip
 from ppo.rollout.collector import Collector
 from ppo.system.ranks import Ranks
@@ -49,7 +48,7 @@ class Validator:
         A custom network may depend on state that `best` lacks, so that a new score would be false.
         Its old one stands if the env `seems_unchanged`.
         """
-        is_custom = type(self._evaluator.policy.network) is not ActorCritic
+        is_custom = self._evaluator.policy.network.has_own_code
         self.best = best
         self._best_is_inherited = best is not None and not (is_custom and seems_unchanged)
 

@@ -58,6 +58,11 @@ class AgentAttributes:
         self._initial_owners: dict[str, Any] = {}
         self._warned_of: set[str] = set()
 
+    @property
+    def names(self) -> Names:
+        """The names under which the user's classes and functions are saved."""
+        return self._names
+
     def note_constructed(self) -> None:
         """Remember the attributes as the constructor has left them."""
         self._constructed = self._snapshot().saved

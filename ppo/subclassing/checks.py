@@ -18,6 +18,13 @@ def rewards(owner: str, rollout: Rollout, result: Any) -> torch.Tensor:
     return checked
 
 
+def critic_rewards(owner: str, rollout: Rollout, name: str, result: Any) -> torch.Tensor:
+    """Check what `compute_critic_rewards` returned for the critic `name`."""
+    checked = _per_step(result, rollout, f"{owner}.compute_critic_rewards() returned, for {name},")
+    _require_finite(rollout, {f"critic reward/{name}": checked})
+    return checked
+
+
 def estimates(owner: str, rollout: Rollout, result: Any) -> tuple[torch.Tensor, torch.Tensor]:
     """Check what `compute_advantages` returned, and the extras that it may have set."""
     method = f"{owner}.compute_advantages()"

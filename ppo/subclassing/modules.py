@@ -21,19 +21,19 @@ class AgentModules:
     Direct ones (an attribute, or an item of one) are offered to `build_optimizer`, and saved here.
     Nested ones join the optimizer afterwards, and are saved with the attribute that holds them.
 
-    `is_subclass` says that the user's code runs between updates. `also_shared` are further tensors
-    that all ranks hold alike.
+    `runs_users_code` says that the user's code runs between updates. `also_shared` are further
+    tensors that all ranks hold alike.
     """
 
     def __init__(
         self,
         namespace: Namespace,
         network: ActorCritic,
-        is_subclass: bool,
+        runs_users_code: bool,
         also_shared: Sequence[Tensor] = (),
     ) -> None:
         self._namespace, self._network = namespace, network
-        self._is_subclass, self._also_shared = is_subclass, also_shared
+        self.runs_users_code, self._also_shared = runs_users_code, also_shared
         self._network_keys = set(network.state_dict())
         self._nested: dict[str, Learnable] = {}
         self.adopted: set[Tensor] = set()  # every parameter that was there when training began
@@ -46,7 +46,7 @@ class AgentModules:
     @property
     def can_change(self) -> bool:
         """Whether the user's code runs between two updates. In a plain PPO none does."""
-        return self._is_subclass or self._namespace.replaces_a_method()
+        return self.runs_users_code or self._namespace.replaces_a_method()
 
     def parameter_groups(self, rates: tuple[float, float]) -> list[dict[str, Any]]:
         """Move the direct modules to the network's device, and group them for an optimizer."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from operator import attrgetter
-from typing import Any
+from typing import Any, Generic, Self, TypeVar, overload
 
 from ppo.config.section import Section
 from ppo.errors import PPOError
@@ -11,7 +11,7 @@ from ppo.subclassing.discovery import Learnable, direct_parts
 from ppo.subclassing.reflection import fields_of
 
 _MANGLED = "_PPO__"  # what Python makes of `self.__name` inside the class PPO
-_PRIVATE_PARTS = ("parts", "progress", "ranks", "learner", "modules", "attributes")
+_PRIVATE_PARTS = ("parts", "progress", "ranks", "learner", "modules", "attributes", "session")
 _PRIVATE_DATA = ("arguments", "saved_run", "samples", "has_samples")
 PRIVATE = frozenset(_MANGLED + name for name in (*_PRIVATE_PARTS, *_PRIVATE_DATA))
 # The attributes that the manual reserves. So it does the methods of PPO.
@@ -19,6 +19,8 @@ RESERVED = (
     *("config", "options", "scheduled", "observation_space", "action_space", "policy", "network"),
     *("optimizer", "device", "steps", "iteration", "run_dir"),
 )
+# PPO has these too, but a subclass or a mixin may use them for something else.
+_YIELDING = ("save", "export", "record_video", "compute_critic_rewards", "training_envs", "run_log")
 _UNSAVED = f"{_MANGLED}unsaved"
 HOOKS = ("on_train_start", "on_iteration_start", "on_iteration_end", "on_train_end")
 
@@ -104,7 +106,10 @@ class Namespace:
         return any(callable(getattr(type(self.owner), name, None)) for name in vars(self.owner))
 
 
-class PartView:
+Part = TypeVar("Part")
+
+
+class PartView(Generic[Part]):
     """Gives read access to one of PPO's private parts, until a subclass takes the name.
 
     It defines no `__set__`, so an instance attribute of the same name simply hides it.
@@ -116,6 +121,10 @@ class PartView:
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
 
+    @overload
+    def __get__(self, agent: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, agent: object, owner: type) -> Part: ...
     def __get__(self, agent: object, owner: type) -> Any:
         if agent is None:
             return self
@@ -142,13 +151,21 @@ def declare_unsaved(kind: type, names: Iterable[str]) -> None:
     setattr(kind, _UNSAVED, [name.removeprefix("self.") for name in names])
 
 
+def yield_to_mixins(kind: type, base: type) -> None:
+    """Let a mixin that is listed after `base`, the class PPO, keep the names that it may use."""
+    for name in _YIELDING:
+        first, *later = [parent for parent in kind.__mro__ if name in vars(parent)]
+        if first is base and later:
+            setattr(kind, name, vars(later[0])[name])
+
+
 def check_methods(agent: object, base: type) -> None:
     """Refuse an attribute that hides a method which training calls, such as a `losses` list."""
     for name in vars(base):
         is_method = callable(getattr(base, name)) and not name.startswith("_")
         if (
             is_method
-            and name not in ("train", "resume", "stop")
+            and name not in ("train", "resume", "stop", *_YIELDING)
             and not callable(value := getattr(agent, name))
         ):
             raise PPOError(

@@ -71,7 +71,7 @@ class Learner:
         per_epoch = settings.target_kl is not None or bool(settings.recompute_advantages)
         update = Update(self.engine, self.gradient_step, per_epoch)
         self.modules.add_thawed_parameters(self.gradient_step.optimizer)
-        with self.gradient_step.transaction([*self.modules.buffers(), *samples.estimates]):
+        with self.gradient_step.transaction([*self.modules.buffers(), *samples.all_estimates]):
             with self.ranks.stepping():
                 self.engine.start(epochs[0, 0])
                 try:

@@ -11,7 +11,7 @@ from ppo.diagnostics.nan_report import DIVERGED, nan_error
 from ppo.errors import NonFiniteError, warn
 from ppo.policy.distributions import Bernoulli, Categorical, Distribution, Joint, continuous_stds
 from ppo.policy.network import Output
-from ppo.rollout.advantages import transitions_only
+from ppo.rollout.advantages import explained_variance
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
 from ppo.system.ranks import Ranks
@@ -54,7 +54,13 @@ class UpdateReview:
         batch = samples.select(indices if halted[index] else indices[:_SAMPLES_CHECKED])
         output = forward(batch)
         drop = float((batch.old_log_probs - output.log_prob).mean())
-        figures = last["loss/total"], last["update/gradient_norm"], drop, float(output.value.sum())
+        figures: tuple[float, ...] = (
+            last["loss/total"],
+            last["update/gradient_norm"],
+            drop,
+            float(output.value.sum()),
+        )
+        figures += tuple(float(values.sum()) for values in output.critic_values.values())
         error = None
         if diverged[index] or drop > DIVERGED or not all(map(math.isfinite, figures)):
             iteration = self._progress.iteration + 1
@@ -66,10 +72,9 @@ class UpdateReview:
         means = np.array(list(log.values()))[:, : index + 1].mean(1)
         metrics = dict(zip(log, means.tolist(), strict=True))
         metrics["update/epochs"] = applied / epochs.shape[1]
-        returns = transitions_only(samples.returns, rollout.valid)
-        values = transitions_only(samples.old_values, rollout.valid)
-        if len(returns) > 1 and (variance := float(returns.var())) > 0:
-            metrics["update/explained_variance"] = 1 - float((returns - values).var()) / variance
+        fit = explained_variance(samples.old_values, samples.returns, rollout.valid)
+        if fit is not None:
+            metrics["update/explained_variance"] = fit
         metrics["policy/entropy"] = float(output.distribution.entropy().mean())
         if (share := _entropy_share(output.distribution)) is not None:
             metrics["policy/entropy_share"] = share
@@ -141,6 +146,7 @@ def _diagnose(
             "return": batch.returns,
             "new log-probability": output.log_prob,
             "value": output.value,
+            **{f"value/{name}": values for name, values in output.critic_values.items()},
             "ratio": output.ratio,
         },
         losses,

@@ -1,8 +1,8 @@
 """The sync backend: envs stepped one after another in this process."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,11 +11,15 @@ from numpy.typing import NDArray
 
 from ppo.arrays import Array, copy, equal, snapshot
 from ppo.config.keys import Config
+from ppo.envs.access.answering import answer_for_env, repeat_changes
+from ppo.envs.access.changes import Change, ChangeLog
+from ppo.envs.access.requests import Answer, Request, carry_out
 from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.backends.conventions import explain, switch_off_checker, unpack_reset, unpack_step
 from ppo.envs.backends.replay import ReplayLog
 from ppo.envs.backends.restoring import Entry, Restorer
 from ppo.envs.backends.simulator import open_vector
+from ppo.envs.layers import layers
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
 from ppo.errors import ConfigError, EnvError, PPOError
@@ -68,18 +72,22 @@ class SyncBackend(Backend):
         self.progress: Any = [NO_ENV, 0]
         self._build, self._first_index = build, first_index
         self._replay_limit = config.env.max_replay_steps
-        self._noticed_keys = {*self._info_reader.keys, MASK_KEY}
+        self._noticed_keys = {*self._info_reader.outer_keys, MASK_KEY}
         self._restorers: dict[int, Restorer] = {}
-        self._latest: list[Any] = [None] * len(envs)  # each env's latest observation
+        self._latest: list[Any] = [None] * len(envs)  # each env's, once it has been reset
+        self._applied = [0] * len(envs)  # the number of the latest change that each env has had
         for index, env in enumerate(envs):
             self._admit(env, index)
 
     def reset(self, seed: int) -> Array:
+        self._catch_up_all()
+        self.changes.clock += 1
         first = seed + self._first_index
         self._replay_log = ReplayLog(list(range(first, first + self.num_envs)), self._replay_limit)
         return self.restart(np.ones(self.num_envs, bool))
 
     def step(self, actions: Array) -> Step:
+        self.changes.clock += 1
         self._replay_log.note(actions)
         transitions = []
         crashed: NDArray[np.bool_] | None = None
@@ -108,7 +116,7 @@ class SyncBackend(Backend):
     def state_dict(self) -> dict[str, Any]:
         entries = self._replay_log.entries()
         for index, entry in enumerate(entries):
-            entry |= self._restorers[index].save()
+            entry |= self._restorers[index].save() | {"clock": self.changes.clock}
             if "own" in entry:  # the env may come back without a replay, which would show these
                 entry["observation"] = self._batch([self._latest[index]], 1)
                 entry["mask"] = None if self.masks is None else self.masks[index].copy()
@@ -121,11 +129,30 @@ class SyncBackend(Backend):
             doubts = [self._restore(index, entry) for index, entry in enumerate(entries)]
         except NotRestorable:
             for index, entry in enumerate(entries):
+                self._catch_up(index, entry.get("clock", 0))
                 self._restorers[index].keep_own_state(entry)
             raise
+        self._catch_up_all()
         self.doubt = next(filter(None, doubts), None)
         self._replay_log.adopt(entries)
         return self._batch(list(self._latest), self.num_envs)
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        self._catch_up_all()
+        answers = {}
+        for index, env in enumerate(self.envs):
+            if request.is_for(self._first_index + index):
+                number = self._announce(index)
+                answers[number] = answer_for_env(request, env, f"env {number}")
+        return answers
+
+    def note_change(self, change: Change) -> None:
+        super().note_change(change)
+        self._applied = [change.number] * self.num_envs
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        # The envs get the others when they are next used, or at their places in a replay.
+        self.changes, self._applied = log, [applied] * self.num_envs
 
     def close(self) -> None:
         for env in self.envs:
@@ -212,18 +239,47 @@ class SyncBackend(Backend):
                     EnvError(f"Env {number} could not be rebuilt: {failure}", number)
                 )
         self._admit(self.envs[index], index)
+        self._latest[index], self._applied[index] = None, 0
+        self._catch_up(index)
+
+    def _catch_up_all(self) -> None:
+        for index in range(self.num_envs):
+            self._catch_up(index)
+
+    def _catch_up(self, index: int, until: float = math.inf) -> None:
+        """Give one env the changes that it lacks, up to a time of their log's clock."""
+        env, number = self.envs[index], self._first_index + index
+        if not (changes := self.changes.pending(number, self._applied[index], until)):
+            return
+        self._announce(index)
+        if self._latest[index] is None:  # they were made after a reset, and may need one
+            with suppress(*_FAILURES):  # the episode's own reset will report it
+                self._latest[index] = env.reset()[0]
+        self._applied[index] = changes[-1].number
+        who = f"env {number}"
+        repeat_changes(changes, lambda each: [carry_out(each, layers(env), who)], self._warn_once)
 
     def _restore(self, index: int, entry: Entry) -> str | None:
         """Bring one env to its saved point, and return the reason to doubt that, if any."""
-        doubt = self._restorers[index].restore(entry, partial(self._replay, index, entry))
+        ended = entry.get("clock", 0)  # absent up to checkpoint format 4
+        began = ended - entry["steps"]
+        self._catch_up(index, began - 1)
+
+        def replay() -> None:
+            try:
+                self._replay(index, entry, began)
+            finally:
+                self._catch_up(index, ended)
+
+        doubt = self._restorers[index].restore(entry, replay)
         if "own" in entry:
             (self._latest[index],) = self.observation_layout.members(entry["observation"])
             if self.masks is not None and entry["mask"] is not None:
                 self.masks[index] = entry["mask"]
         return doubt
 
-    def _replay(self, index: int, entry: Entry) -> None:
-        """Replay one env's saved episode, and check that it went as before."""
+    def _replay(self, index: int, entry: Entry, began: int) -> None:
+        """Replay an env's episode, which `began` at that time, and check that it goes as before."""
         who, actions = f"env {self._first_index + index}", entry["actions"]
         self._replay_log.episodes[index] = entry["episode"]
         self._begin_episode(index)
@@ -234,7 +290,8 @@ class SyncBackend(Backend):
             )
         total = 0.0
         recorded = [] if actions is None else self.action_layout.members(copy(actions))
-        for action in recorded:
+        for time, action in enumerate(recorded, began):
+            self._catch_up(index, time)
             try:
                 _, reward, *ends = self._step_one(index, action, {})
             except PPOError as error:

@@ -8,6 +8,9 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.config.keys import Config
+from ppo.envs.access.answering import answers_of_vector_env, repeat_changes
+from ppo.envs.access.changes import ChangeLog
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.backend import Backend, Step
 from ppo.envs.backends.conventions import (
     check_count,
@@ -56,7 +59,7 @@ class VectorBackend(Backend):
             base, SyncVectorEnv | AsyncVectorEnv
         )
         self.parallel = isinstance(base, AsyncVectorEnv)
-        self._owned, self._warn_once = owned, config.origin.warn_once
+        self._owned = owned
         self._trains = False  # whether anything is learned from its steps
         if isinstance(base, SyncVectorEnv):
             for env in base.envs:
@@ -170,6 +173,19 @@ class VectorBackend(Backend):
         if state["masks"] is not None:
             self.masks = arrays.convert(state["masks"], self._idle, bool)
         return None
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        return answers_of_vector_env(request, self.envs)
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        self.changes = log
+        repeat_changes(log.pending(None, applied), self._answers_if_any, self._warn_once)
+
+    def _answers_if_any(self, request: Request) -> list[Answer]:
+        try:
+            return list(self.answer(request).values())
+        except PPOError as error:  # it was made on another kind of backend
+            return [Answer(error=error)]
 
     def close(self) -> None:
         if self._owned:

@@ -10,6 +10,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from ppo.config.keys import Config
+from ppo.envs.infos import InfoReader
 from ppo.envs.making import atari, copies, inspection
 from ppo.envs.making.arguments import typed_arguments
 from ppo.envs.making.numbering import check_index_kwarg
@@ -149,8 +150,10 @@ class EnvBuilder:
             kwargs = self.config.env.wrappers[position].kwargs
             key = f"env.wrappers.{position}.kwargs"
             env = construct(wrapper, key, typed_arguments(kwargs, [wrapper], key), env)
-        repeat = self.config.env.action_repeat
-        return ActionRepeat(env, repeat, self.config.env.action_mask) if repeat > 1 else env
+        if (repeat := self.config.env.action_repeat) == 1:
+            return env
+        infos = InfoReader(self.config) if self.config.critic_info_keys else None
+        return ActionRepeat(env, repeat, self.config.env.action_mask, infos)
 
     @contextmanager
     def _explaining_failure(self, number: int) -> Iterator[None]:

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from ppo.arrays import Array, copy
+from ppo.envs.access.changes import Change, ChangeLog
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.backends.sync import NO_ENV, saved_episodes
 from ppo.envs.infos import InfoReader
@@ -57,10 +59,12 @@ class ProcessBackend(Backend):
 
     def reset(self, seed: int) -> Array:
         self._seed = seed
+        self.changes.clock += 1
         self.mask_reader = self._ask("reset", seed)[0]
         return copy(self._shared.reset_observations)
 
     def step(self, actions: Array) -> Step:
+        self.changes.clock += 1
         self._shared.actions[:] = actions
         self._ask()
         shared = self._shared  # which a restart replaces
@@ -81,7 +85,8 @@ class ProcessBackend(Backend):
             saved = self._ask("save", recover=False)
         except EnvError:  # the next step meets it again, where a restart can mend it
             raise NotRestorable("a worker had died when the run was saved") from None
-        return {"episodes": [entry for entries in saved for entry in entries]}
+        clock = {"clock": self.changes.clock}  # that of a worker which was replaced is off
+        return {"episodes": [entry | clock for entries in saved for entry in entries]}
 
     def load_state_dict(self, state: dict[str, Any]) -> Array:
         problems = self._ask("restore", saved_episodes(state))
@@ -90,6 +95,25 @@ class ProcessBackend(Backend):
                 raise problem
         self.doubt = next(filter(None, problems), None)
         return copy(self._shared.reset_observations)
+
+    def answer(self, request: Request) -> dict[int, Answer]:
+        results, lost = self._exchange("answer", request)
+        answers = {env: pickle.loads(one) for some in results.values() for env, one in some.items()}
+        for index, failure in lost.items():
+            # The next step replaces that worker, and its new envs get the value from the log.
+            if request.method != "set_attr" or self.restarts >= self._max_restarts:
+                raise failure
+            rows = range(self.num_envs)[self._workers[index].rows]
+            answers |= dict.fromkeys(filter(request.is_for, rows), Answer(changed=True))
+        return answers
+
+    def note_change(self, change: Change) -> None:
+        super().note_change(change)
+        self._exchange("note_change", change)
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        self.changes = log
+        self._exchange("adopt_changes", log, applied)
 
     @property
     def masks(self) -> Array | None:  # type: ignore[override]
@@ -106,6 +130,18 @@ class ProcessBackend(Backend):
 
         With `recover`, a worker that is lost is replaced, as long as restarts are left.
         """
+        results, lost = self._exchange(*command)
+        for index, failure in lost.items():
+            if not recover:
+                raise failure
+            self.spend_restart(failure)
+            self._workers[index] = self._successor(self._workers[index])
+        if lost:
+            results |= self._start_anew(list(lost))
+        return [results[index] for index in sorted(results)]
+
+    def _exchange(self, *command: Any) -> tuple[dict[int, Any], dict[int, EnvError]]:
+        """Send a command to all workers. Returns by worker the results, and why any was lost."""
         if not self._stop.still_active():
             raise PPOError("The env workers have been closed.")
         message = pickle.dumps(command) if command else worker.STEP
@@ -118,14 +154,7 @@ class ProcessBackend(Backend):
                 results[index] = self._take(handle)
             except EnvError as error:
                 lost[index] = error
-        for index, failure in lost.items():
-            if not recover:
-                raise failure
-            self.spend_restart(failure)
-            self._workers[index] = self._successor(self._workers[index])
-        if lost:
-            results |= self._start_anew(list(lost))
-        return [results[index] for index in sorted(results)]
+        return results, lost
 
     def _take(self, sender: WorkerProcess) -> Any:
         """Receive one worker's reply: store its texts, count its failures, return its result."""
@@ -144,8 +173,10 @@ class ProcessBackend(Backend):
         results = {}
         for position, index in enumerate(lost):
             new, rows = self._workers[index], self._workers[index].rows
-            new.send(pickle.dumps(("reset", episode_seed(self._seed, -self.restarts))))
             try:
+                new.send(pickle.dumps(("adopt_changes", self.changes, 0)))
+                self._take(new)
+                new.send(pickle.dumps(("reset", episode_seed(self._seed, -self.restarts))))
                 results[index] = self._take(new)
             except EnvError as error:
                 self.spend_restart(error)

@@ -8,10 +8,13 @@ from contextlib import ExitStack, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 
 from ppo.arrays import Array, copy
+from ppo.envs.access.changes import Change, ChangeLog
+from ppo.envs.access.requests import Answer, Request
 from ppo.envs.backend import NotRestorable
 from ppo.envs.backends.sync import NO_ENV, SyncBackend
 from ppo.envs.infos import InfoReader
@@ -148,6 +151,23 @@ class _Commands:
     def restart(self, envs: Array) -> None:
         if (chosen := envs[self._rows]).any():
             self._shared.reset_observations[chosen] = self._envs.restart(chosen)
+
+    def answer(self, request: Request) -> dict[int, bytes]:
+        """Return each env's pickled answer."""
+        pickled = {}
+        for number, answer in self._envs.answer(request).items():
+            try:
+                pickled[number] = cloudpickle.dumps(answer)
+            except Exception as cause:  # an object's own __reduce__ may raise anything
+                error = PPOError(f"{request} gave a value that cannot leave its worker: {cause}")
+                pickled[number] = pickle.dumps(Answer(None, answer.changed, error))
+        return pickled
+
+    def note_change(self, change: Change) -> None:
+        self._envs.note_change(change)
+
+    def adopt_changes(self, log: ChangeLog, applied: int) -> None:
+        self._envs.adopt_changes(log, applied)
 
     def save(self) -> list[dict[str, Any]]:
         return list(self._envs.state_dict()["episodes"])

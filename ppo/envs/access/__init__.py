@@ -1,0 +1,1 @@
+"""Reading and changing the training envs from a hook, and making those changes last."""

@@ -1,0 +1,87 @@
+"""The record of what has been done to the envs, from which a new env is brought up to date."""
+
+import math
+from dataclasses import dataclass, field
+
+from ppo.envs.access.requests import Request
+
+MOST_CHANGES, _MOST_BYTES = 1000, 2**24
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """A request that changed some envs."""
+
+    request: Request
+    number: int  # it rises from change to change, from 1
+    clock: int  # the log's, when it was made
+    is_opening: bool  # it was made before training began, as a resumed agent will make it again
+
+
+@dataclass
+class ChangeLog:
+    """Keeps the changes in order. Past its limits, it forgets some that a later one has renewed.
+
+    The times tell a replay where in an episode each change belongs.
+    """
+
+    changes: list[Change] = field(default_factory=list)
+    clock: int = 0  # the number of times that all envs were stepped or reset
+    forgotten_calls: set[str] = field(default_factory=set)  # the methods, by name
+    _bytes: int = 0
+    _room: tuple[int, int] = (MOST_CHANGES, _MOST_BYTES)
+
+    @property
+    def latest(self) -> int:
+        """The number of the latest change; 0 without any."""
+        return self.changes[-1].number if self.changes else 0
+
+    def add(self, change: Change) -> None:
+        self.changes.append(change)
+        self._bytes += len(change.request.pickled)
+        if len(self.changes) > self._room[0] or self._bytes > self._room[1]:
+            self._forget_renewed()
+
+    def pending(self, env: int | None, after: int, until: float = math.inf) -> list[Change]:
+        """Return the changes of one env or of all, after the number `after`, up to a time.
+
+        A value is left out if it was set again before any method could read it.
+        """
+        due: list[Change] = []
+        set_later: set[tuple[object, ...]] = set()
+        for change in reversed(self.changes):
+            request = change.request
+            if change.number <= after:
+                break
+            if change.clock > until or not (env is None or request.is_for(env)):
+                continue
+            if request.method == "call":
+                set_later.clear()
+            elif _subject(request) in set_later:
+                continue
+            else:
+                set_later.add(_subject(request))
+            due.append(change)
+        return due[::-1]
+
+    def _forget_renewed(self) -> None:
+        """Go down to half the limits: forget the oldest values first, and then the oldest calls."""
+        newest = {_subject(change.request): change for change in self.changes}
+        renewed = [
+            c for c in self.changes if not (c.is_opening or newest[_subject(c.request)] is c)
+        ]
+        forgotten: set[Change] = set()
+        for change in sorted(renewed, key=lambda change: change.request.method == "call"):
+            count = len(self.changes) - len(forgotten)
+            if count <= MOST_CHANGES // 2 and self._bytes <= _MOST_BYTES // 2:
+                break
+            forgotten.add(change)
+            self._bytes -= len(change.request.pickled)
+            if change.request.method == "call":
+                self.forgotten_calls.add(change.request.name)
+        self.changes = [change for change in self.changes if change not in forgotten]
+        self._room = max(MOST_CHANGES, 2 * len(self.changes)), max(_MOST_BYTES, 2 * self._bytes)
+
+
+def _subject(request: Request) -> tuple[object, ...]:
+    return request.method, request.name, request.envs

@@ -1,0 +1,59 @@
+"""How far one call of `train` goes, when a run is trained in pieces."""
+
+import math
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from ppo.config.scalars import CountOrZero
+from ppo.errors import ConfigError, warn
+from ppo.update.progress import Progress
+
+_STEPS: TypeAdapter[int] = TypeAdapter(CountOrZero)
+
+
+class Pieces:
+    """Adds up the steps that have been asked for.
+
+    Training takes whole rollouts. What one piece takes too much, the next takes less, so that
+    pieces end where a single call for their sum would.
+    """
+
+    def __init__(self, progress: Progress, total_steps: int) -> None:
+        self._progress, self._total = progress, total_steps
+        self._goal: float = progress.steps
+        self._warned_of_end = False
+
+    @property
+    def is_run_over(self) -> bool:
+        return self._progress.steps >= self._total or self._progress.stopping
+
+    @property
+    def is_piece_over(self) -> bool:
+        return self.is_run_over or self._progress.steps >= self._goal
+
+    def add(self, steps: Any) -> None:
+        """Ask for so many more steps, or with None for all that are left."""
+        if steps is None:
+            self._goal = math.inf
+            return
+        try:
+            self._goal += _STEPS.validate_python(steps)
+        except ValueError:
+            raise ConfigError(f"steps is a whole number, 0 or more, not {steps!r:.80}") from None
+        if self._progress.stopping:
+            self._warn_of_end(f"The run was stopped at step {self._progress.steps:,}")
+        elif self._goal > self._total:
+            self._warn_of_end(f"The run ends at ppo.total_steps ({self._total:,})")
+
+    def cut_short(self) -> None:
+        """Give up the rest of the piece under way."""
+        self._goal = min(self._goal, self._progress.steps)
+
+    def _warn_of_end(self, end: str) -> None:
+        if not self._warned_of_end:
+            self._warned_of_end = True
+            warn(
+                f"{end}, and train(steps=...) does not go beyond that. For a longer run, close the "
+                'agent, and go on with PPO.resume(agent.run_dir, {"ppo.total_steps": ...}).'
+            )
