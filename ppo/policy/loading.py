@@ -57,7 +57,7 @@ def load_policy(
 def load_with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> tuple[Policy, Config]:
     """Return a checkpoint's policy, and the config to play it with under `overrides`."""
     # The policy keeps the config that it was trained with, but its code may have moved.
-    saved = load_config(data["config"], list(filter(locates_code, overrides)))
+    saved = load_config(data["config"], [each for each in overrides if locates_code(each)])
     config = override_saved_config(saved, [each for each in overrides if not locates_code(each)])
     saved = saved.model_copy(update={"python_path": config.python_path})
     return _policy_from_data(data, saved, None), config

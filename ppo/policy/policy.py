@@ -327,7 +327,7 @@ class Policy(nn.Module):
     def _value_frames(self, batch: Array) -> Array:
         """Return the frames that `value` reads. Only those that acting needs must be finite."""
         given, pack = arrays.named(batch), self.layout.pack
-        frames = self.to_frames(pack({name: given[name] for name in self._value_parts}))
+        frames = self.to_frames(pack({name: given[name] for name in self._value_parts})).cpu()
         parts = arrays.named(frames)
         require_finite_in_acting("observation", pack({n: parts[n] for n in self.needed_parts}))
         return frames

@@ -181,3 +181,15 @@ def test_a_box_has_a_distribution_which_later_training_does_not_change():
     assert (distribution.mean.tolist(), distribution.std.tolist()) == ([[0.25]], [0.5])
     density = distribution.log_prob(torch.tensor([[0.75]])).exp().numpy()
     np.testing.assert_allclose(density, math.exp(-0.5) / (0.5 * math.sqrt(2 * math.pi)), 1e-5)
+
+
+def test_a_policy_on_a_gpu_gives_the_same_answers(gpu):
+    options = PRIVILEGED, f"env.markov_length=2 {MEMORY}=gru"
+    on_cpu = scrambled(*options, env=Uneven).policy
+    on_gpu = make_agent(*options, "run.device=cuda", env=Uneven).policy
+    on_gpu.load_state_dict(on_cpu.state_dict())
+    for observation in (SPLIT.sample() for _ in range(3)):
+        assert on_gpu.value(observation) == pytest.approx(on_cpu.value(observation), abs=1e-5)
+        chances = on_gpu.probabilities(observation)
+        np.testing.assert_allclose(chances, on_cpu.probabilities(observation), atol=1e-5)
+        assert on_gpu.act(observation) == on_cpu.act(observation)
