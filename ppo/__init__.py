@@ -27,11 +27,11 @@ _MODULES = {
     "PPOWarning": "errors",
     "Policy": "policy.policy",
     "RecurrentState": "policy.memory",
-    "ResidualCNN": "policy.residual_cnn",
+    "ResidualCNN": "policy.encoders.residual_cnn",
     "Rollout": "rollout.buffer",
     "Schedule": "config.schedule_keys",
     "Scheduler": "optim.scheduler",
-    "SetEncoder": "policy.set_encoder",
+    "SetEncoder": "policy.encoders.set_encoder",
     "Vocabulary": "spaces.vocabulary",
     "add_batch_dimension": "spaces.batching",
     "generalized_advantages": "rollout.advantages",
@@ -75,14 +75,14 @@ if TYPE_CHECKING:
     from ppo.policy.distributions import Categorical as Categorical
     from ppo.policy.distributions import Distribution as Distribution
     from ppo.policy.divergence import kl_divergence as kl_divergence
+    from ppo.policy.encoders.residual_cnn import ResidualCNN as ResidualCNN
+    from ppo.policy.encoders.set_encoder import SetEncoder as SetEncoder
     from ppo.policy.layers import get_non_linearity as get_non_linearity
     from ppo.policy.loading import load_policy as load_policy
     from ppo.policy.memory import RecurrentState as RecurrentState
     from ppo.policy.network import ActorCritic as ActorCritic
     from ppo.policy.network import Output as Output
     from ppo.policy.policy import Policy as Policy
-    from ppo.policy.residual_cnn import ResidualCNN as ResidualCNN
-    from ppo.policy.set_encoder import SetEncoder as SetEncoder
     from ppo.policy.spec import NetworkSpec as NetworkSpec
     from ppo.rollout.advantages import generalized_advantages as generalized_advantages
     from ppo.rollout.buffer import Rollout as Rollout

@@ -413,6 +413,7 @@ class PPO:
         self.__attributes.note_script()
         self.__modules.runs_users_code |= in_pieces  # between them, a script may change anything
         self.run_dir = session.run_dir
+        session.prepare_start(self.__attributes)
         seed_everything(derive_seed(self.config.run.seed, Stream.GLOBAL) + self.__ranks.rank)
         self.on_train_start()
         self.prepare()

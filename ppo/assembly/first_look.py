@@ -9,8 +9,8 @@ from ppo.config.defaults import LEAST_NATURE_SIDE
 from ppo.config.keys import ConvLayer
 from ppo.errors import warn
 from ppo.policy import heads
-from ppo.policy.branch_encoder import BranchEncoder
-from ppo.policy.encoders import NestedEncoder
+from ppo.policy.encoders.branch import BranchEncoder
+from ppo.policy.encoders.stock import NestedEncoder
 from ppo.policy.network import ActorCritic, overrides_action_head
 from ppo.policy.policy import Policy
 from ppo.spaces.bounds import warn_of_wide_bounds

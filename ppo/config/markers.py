@@ -64,7 +64,10 @@ class Needs(Enum):
     TEXT = "the observations hold no text"
     CHANNELS = "no part of the observation has three axes or more"
     BYTE_IMAGE = "there is no byte image"
-    NORMALIZABLE = "it applies to a Box, except to byte images, which are scaled to [0, 1]"
+    NORMALIZABLE = (
+        "it applies to a Box, except to byte images, which are scaled to [0, 1], and to the parts "
+        "in network.encoders"
+    )
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,11 @@ from ppo.config.keys import PPOConfig
 from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.errors import ConfigError, PPOError, did_you_mean
 from ppo.policy import distributions
-from ppo.policy.branch_encoder import Entities
+from ppo.policy.encoders.branch import Entities
 from ppo.policy.layers import dense
-from ppo.spaces.actions import ActionDecoder, is_bounded, raw_size
+from ppo.spaces.actions import is_bounded, raw_size
 from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout
-from ppo.spaces.mask_format import MaskFormat
 
 _HEAD_GAIN = 0.01  # so that the untrained policy barely depends on the state, and explores evenly
 _LOG_STD_RANGE = (-10.0, 5.0)  # a network's output can run away where a parameter would not
@@ -195,35 +194,3 @@ def run_head(
     if entities and takes_entities(head):
         return head(features, entities=entities)
     return head(features)
-
-
-def misfit(result: Any, count: int, space: Space, is_masked: bool) -> str | None:
-    """Say why a head's result for `count` states cannot serve an action space, or return None."""
-    if not isinstance(result, distributions.Distribution):
-        kind = f"{type(result).__module__}.{type(result).__qualname__}"
-        return f"must return a ppo.Distribution, such as ppo.Categorical(logits), not a {kind}"
-    name = type(result).__name__
-    if isinstance(result, distributions.Joint):
-        parts = Layout(space).parts
-        if list(result.parts) != list(parts):
-            return f"returned the parts {list(result.parts)}, but {space} has {list(parts)}"
-        for key, part in parts.items():
-            if problem := misfit(result.parts[key], count, part, is_masked):
-                return f"{problem} (in the part {key!r})"
-        return None
-    decoder, mode = ActionDecoder(space), result.mode
-    wanted = (count, *decoder.raw_shape)
-    if mode.shape != wanted or mode.is_floating_point() != decoder.raw_dtype.is_floating_point:
-        return (
-            f"returned a {name} whose actions for {count} states are {mode.dtype} "
-            f"{list(mode.shape)}, but {space} needs {decoder.raw_dtype} {list(wanted)}"
-        )
-    values = MaskFormat(space).size
-    if result.mask_size != values and (result.mask_size or is_masked):
-        return f"returned a {name} with a mask_size of {result.mask_size}, but {space} has {values}"
-    if is_masked and values and type(result).masked is distributions.Distribution.masked:
-        return f"returned a {name} that would ignore the env's masks. Give it a masked() method"
-    for method, numbers in ("log_prob", result.log_prob(mode)), ("entropy", result.entropy()):
-        if numbers.shape != (count,):
-            return f"returned a {name} whose {method}() is {list(numbers.shape)}, not [{count}]"
-    return None

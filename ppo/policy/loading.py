@@ -87,7 +87,7 @@ def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
     saved = [space_from_data(checkpoint[name]) for name in ("observation_space", "action_space")]
     if difference := space_difference(found, (saved[0], saved[1]), policy.config.network):
         raise ConfigError(f"the env's {difference}")
-    if checkpoint["custom_network"] and found[0] != saved[0]:
+    if policy.network.has_own_code and found[0] != saved[0]:
         warn(
             f"The env's observation_space is {found[0]}, but the saved policy's is {saved[0]}. "
             f"If {type(policy.network).__name__} reads those bounds, it will act differently."
@@ -98,7 +98,7 @@ def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
         network = type(policy.network).__name__
         message = f"the saved policy does not fit {network} as it is defined now. {error}"
         raise ConfigError(message) from None
-    policy.reward_scales = copy.copy(checkpoint.get("reward_scales"))
+    policy.reward_scales = copy.copy(checkpoint["reward_scales"])
 
 
 def _import_agent(config: Config) -> Any:

@@ -12,13 +12,14 @@ from torch import nn
 from ppo.arrays import Array, first
 from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, PPOError
-from ppo.policy.branch_encoder import BranchEncoder, Entities
 from ppo.policy.distributions import Distribution
-from ppo.policy.encoders import NestedEncoder, build_encoder
-from ppo.policy.heads import GaussianHead, action_head, misfit, run_head, takes_entities
+from ppo.policy.encoders.branch import BranchEncoder, Entities
+from ppo.policy.encoders.set_encoder import SelfAttention
+from ppo.policy.encoders.stock import NestedEncoder, build_encoder, entity_sizes_of
+from ppo.policy.head_check import check_head
+from ppo.policy.heads import GaussianHead, action_head, run_head, takes_entities
 from ppo.policy.layers import build_layers, dense
 from ppo.policy.memory import Memory, RecurrentState
-from ppo.policy.set_encoder import SelfAttention
 from ppo.policy.spec import NetworkSpec
 
 _NUMBERS_PER_CHUNK, _STATES_PER_CHUNK = 2**20, 4096
@@ -290,7 +291,7 @@ class ActorCritic(nn.Module):
     ) -> tuple[list[torch.Tensor], dict[str, Entities]]:
         """Return each body's output, and the entities if the action head takes them."""
         encoder = self.encoder
-        if _entity_sizes(encoder) and takes_entities(self.action_head):
+        if entity_sizes_of(encoder) and takes_entities(self.action_head):
             inputs, entities = cast(NestedEncoder, encoder).encode(states, with_entities=True)
         else:
             inputs, entities = encoder(states), {}
@@ -335,10 +336,6 @@ class ActorCritic(nn.Module):
             ) from None
 
 
-def _entity_sizes(encoder: nn.Module) -> dict[str, int]:
-    return encoder.entity_sizes if isinstance(encoder, NestedEncoder) else {}
-
-
 def overrides_action_head(network: ActorCritic) -> bool:
     """Whether a subclass overrides `build_action_head`, and does not merely use that name.
 
@@ -353,29 +350,14 @@ def overrides_action_head(network: ActorCritic) -> bool:
 
 def _checked_head(network: ActorCritic) -> nn.Module:
     """Build the action head. That of a subclass is tried on blank states, and must fit."""
-    spec, sizes = network.spec, dict(_entity_sizes(network.encoder))
+    sizes = dict(entity_sizes_of(network.encoder))
     if not overrides_action_head(network):
         return ActorCritic.build_action_head(network, sizes)
-    method = f"{type(network).__name__}.build_action_head()"
     try:
         head = network.build_action_head(entity_sizes=sizes)
     except KeyError as error:
         error.add_note(f"The sets that network.encoders gives the policy: {list(sizes)}.")
         raise
-    if not isinstance(head, nn.Module):
-        raise PPOError(f"{method} must return an nn.Module, not a {type(head).__name__}.")
-    if takes_entities(head) and not sizes:
-        raise ConfigError(
-            f"the head from {method} takes `entities`, but no part that the policy reads has an "
-            "encoder that gives them, such as ppo:SetEncoder",
-            "network.encoders",
-        )
-    count, entities = 3, None
-    with torch.no_grad():
-        if takes_entities(head):
-            states = spec.preprocessor.blank(count, spec.config.env.markov_length)
-            _, entities = cast(NestedEncoder, network.encoder).encode(states, with_entities=True)
-        result = run_head(head.eval(), torch.zeros(count, network.feature_size), entities)
-        if problem := misfit(result, count, spec.action_space, spec.config.env.is_masked):
-            raise PPOError(f"The head from {method} {problem}.")
+    method = f"{type(network).__name__}.build_action_head()"
+    check_head(head, method, network.encoder, network.feature_size, network.spec)
     return head

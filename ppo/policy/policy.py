@@ -13,15 +13,15 @@ from ppo.arrays import Array
 from ppo.diagnostics.nan_report import nan_error
 from ppo.errors import ConfigError, PPOError, did_you_mean, warn
 from ppo.policy.acting import Past, acting_step, clear_memory, push_frame, widen_past
-from ppo.policy.distributions import Distribution, Joint
+from ppo.policy.distributions import Distribution
 from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
-from ppo.spaces.actions import ActionDecoder, raw_size
+from ppo.policy.probabilities import parts_of, probability_table
+from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.bounds import bound_limit
 from ppo.spaces.byte_watch import ByteWatch
 from ppo.spaces.images import channels_first
-from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout
 from ppo.spaces.mask_format import MaskFormat
 from ppo.spaces.part_preprocessors import Symbols, Tokens
@@ -173,9 +173,9 @@ class Policy(nn.Module):
                 "Use distribution(observation)"
             )
         distribution, single = self._next_distribution(observation, mask, "probabilities")
-        parts, tables = _parts_of(distribution), {}
+        parts, tables = parts_of(distribution), {}
         for name, space in layout.parts.items():
-            table = _probability_table(parts.get(name, distribution), space)
+            table = probability_table(parts.get(name, distribution), space)
             tables[name] = table[0] if single else table
         return layout.join(tables)
 
@@ -185,7 +185,7 @@ class Policy(nn.Module):
         It is over raw actions, before any scaling to a Box's bounds, and always has a batch axis.
         """
         distribution, _ = self._next_distribution(observation, mask, "distribution")
-        for part in _parts_of(distribution).values():
+        for part in parts_of(distribution).values():
             # A std is one of the network's own tensors, which further training would change.
             tensors = {k: v for k, v in vars(part).items() if isinstance(v, torch.Tensor)}
             vars(part).update({name: tensor.detach().clone() for name, tensor in tensors.items()})
@@ -393,24 +393,6 @@ def require_finite_in_acting(name: str, values: Array) -> None:
             raise error
 
     unless_finite(report, values)
-
-
-def _parts_of(distribution: Distribution) -> dict[str, Distribution]:
-    """Return the distribution of each part of an action, by the part's name."""
-    return distribution.parts if isinstance(distribution, Joint) else {"": distribution}
-
-
-def _probability_table(distribution: Distribution, space: Space) -> Any:
-    """Return one discrete part's probabilities, [batch, *its shape], and by value for a choice."""
-    counts = [count for _, count in choices(space)]
-    by_value = [max(counts)] if counts else []
-    probs = getattr(distribution, "probs", None)
-    if probs is None or probs.shape[1:].numel() != raw_size(space) * max(counts, default=1):
-        raise PPOError(
-            f"probabilities() finds no `probs` for {space} in the network's "
-            f"{type(distribution).__name__}. Use distribution(observation)."
-        )
-    return arrays.to_numpy(probs).reshape(len(probs), *(space.shape or ()), *by_value)
 
 
 def _single_precision(frames: torch.Tensor) -> torch.Tensor:

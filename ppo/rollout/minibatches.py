@@ -80,10 +80,10 @@ class Batch:
             transitions=rollout.valid.sum(),
             infos={key: values.flatten() for key, values in rollout.infos.items()},
         )
-        for name, stream in rollout.critics.items():
-            batch.critic_old_values[name] = stream.values.flatten().contiguous()
-            batch.critic_advantages[name] = stream.advantages.flatten()
-            batch.critic_returns[name] = stream.returns.flatten()
+        for name, stream in rollout.critics.items():  # copied, since `refill` writes to them
+            batch.critic_old_values[name] = stream.values.flatten().clone()
+            batch.critic_advantages[name] = stream.advantages.flatten().clone()
+            batch.critic_returns[name] = stream.returns.flatten().clone()
         if rollout.memory is not None:
             batch.memory = rollout.memory[:-1].flatten(0, 1)
             batch.successors = (indices + returns.shape[1]).masked_fill(rollout.ended.flatten(), -1)

@@ -11,7 +11,7 @@ def network_program(name: str, step: StepFunction, network: ActorCritic) -> Prog
     return Program(
         name,
         step,
-        can_change=type(network) is not ActorCritic,
+        can_change=network.has_own_code,
         settings=lambda: [weight.data_ptr() for weight in weights],
         owners=network.modules,
     )

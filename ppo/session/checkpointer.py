@@ -6,7 +6,7 @@ from typing import Any
 from ppo.config.keys import Config
 from ppo.policy.loading import load_weights, policy_to_data
 from ppo.policy.policy import Policy
-from ppo.session.saved_parts import Entries, Resumption, SavedPart
+from ppo.session.saved_part import Entries, Resumption, SavedPart
 from ppo.system.ranks import Ranks
 
 
@@ -37,13 +37,19 @@ class Checkpointer:
 
     def restore(self, checkpoint: dict[str, Any], before: Config, config: Config) -> list[str]:
         """Restore everything, and return the reasons why the run will not go on exactly."""
-        state, ranks = checkpoint["training"], self._ranks
+        state, ranks = state_of_rank(checkpoint, self._ranks), self._ranks
         same_ranks = len(state["other_ranks"]) + 1 == ranks.size
-        if not ranks.leads and same_ranks:
-            state = state | state["other_ranks"][ranks.rank - 1]
-        elif not ranks.leads:
-            state = state | {"random": None}  # a new rank must not draw rank 0's numbers
         load_weights(self._policy, checkpoint)  # again, in case on_train_start has changed them
         resumption = Resumption(before, config, state["steps"], same_ranks)
         reasons = [reason for part in self._parts for reason in part.restore(state, resumption)]
         return list(dict.fromkeys(reason for sent in ranks.gather(reasons) for reason in sent))
+
+
+def state_of_rank(checkpoint: dict[str, Any], ranks: Ranks) -> Entries:
+    """Return a checkpoint's `training` as this rank saved it, or else as rank 0 did."""
+    state: Entries = checkpoint["training"]
+    if ranks.leads:
+        return state
+    if len(state["other_ranks"]) + 1 != ranks.size:
+        return state | {"random": None}  # a new rank must not draw rank 0's numbers
+    return {**state, **state["other_ranks"][ranks.rank - 1]}

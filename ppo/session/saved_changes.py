@@ -1,7 +1,6 @@
 """Saving what `training_envs` has done to the envs, and doing it again after a resume."""
 
 import pickle
-from dataclasses import replace
 from weakref import WeakKeyDictionary
 
 import cloudpickle
@@ -32,37 +31,47 @@ class SavedEnvChanges(SavedPart):
     def save(self, mid_iteration: bool) -> Entries:
         log = self._envs.log
         changes = [
-            {"request": self._saved(change), "clock": change.clock, "opening": change.is_opening}
+            {"request": self._saved(change), "clock": change.clock, "stage": change.stage}
             for change in log.changes
         ]
         return {"env_changes": {"changes": changes, "clock": log.clock}}
 
+    def repeat_setup(self, state: Entries) -> None:
+        """Make the changes that a script made before `train`, and that this one has not made."""
+        entries, _ = self._match(state)
+        for entry in entries:
+            if entry["stage"] == "setup" and (request := self._rebuilt(entry)) is not None:
+                self._envs.repeat(request)
+
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
-        entries, new_values = list(state["env_changes"]["changes"]), []
-        for change in self._envs.log.changes:
-            if (twin := self._find_twin(change, entries)) is not None:
-                del entries[twin]
-            elif change.request.method == "set_attr":
-                new_values.append(change)
+        entries, unmatched = self._match(state)
         changes, reasons = [], []
         for entry in entries:
-            saved = entry["request"]
-            request = Request(saved["method"], saved["name"], b"", saved["envs"])
-            try:
-                request = replace(request, pickled=self._pickled(saved["values"]))
-            except NotRebuildable:
-                reasons.append(f"{request} was given a value that a checkpoint cannot hold")
+            if (request := self._rebuilt(entry)) is None:
+                call = "training_envs.{method}({name!r})".format(**entry["request"])
+                reasons.append(f"{call} was given a value that a checkpoint cannot hold")
             else:
-                changes.append(Change(request, 0, entry["clock"], entry["opening"]))
+                changes.append(Change(request, 0, entry["clock"], entry["stage"]))
+        new_values = [change for change in unmatched if change.request.method == "set_attr"]
         self._envs.restore(changes, state["env_changes"]["clock"], new_values)
         return reasons
 
-    def _find_twin(self, change: Change, entries: list[Entries]) -> int | None:
-        """Return the place of the same change among those with which the run began."""
-        for place, entry in enumerate(entries):
-            if entry["opening"] and same_plain(entry["request"], self._saved(change)):
-                return place
-        return None
+    def _match(self, state: Entries) -> tuple[list[Entries], list[Change]]:
+        """Pair the changes made so far with the same ones of the run's own start.
+
+        Returns the saved entries that are left over, and the changes that are.
+        """
+        entries, unmatched = list(state["env_changes"]["changes"]), []
+        for change in self._envs.log.changes:
+            for place, entry in enumerate(entries):
+                if entry["stage"] != "training" and same_plain(
+                    entry["request"], self._saved(change)
+                ):
+                    del entries[place]
+                    break
+            else:
+                unmatched.append(change)
+        return entries, unmatched
 
     def _saved(self, change: Change) -> Entries:
         """Return a change's request as plain data. Values that have no such form are None."""
@@ -78,8 +87,13 @@ class SavedEnvChanges(SavedPart):
             }
         return self._saved_requests[change]
 
-    def _pickled(self, values: object) -> bytes:
-        if values is None:
-            raise NotRebuildable
-        pickled: bytes = cloudpickle.dumps(ObjectRestorer(self._names).restore(values))
-        return pickled
+    def _rebuilt(self, entry: Entries) -> Request | None:
+        """Return a saved entry's request, or None if its values cannot be rebuilt."""
+        saved = entry["request"]
+        if saved["values"] is None:
+            return None
+        try:
+            values = ObjectRestorer(self._names).restore(saved["values"])
+        except NotRebuildable:
+            return None
+        return Request(saved["method"], saved["name"], cloudpickle.dumps(values), saved["envs"])

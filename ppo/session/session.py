@@ -20,10 +20,11 @@ from ppo.records.run_folder import RunFolder
 from ppo.records.sinks.terminal import ProgressDisplay
 from ppo.rollout.buffer import Rollout
 from ppo.session import summary
-from ppo.session.checkpointer import Checkpointer
+from ppo.session.checkpointer import Checkpointer, state_of_rank
 from ppo.session.checkup import Checkup
 from ppo.session.pieces import Pieces
 from ppo.session.resume import SavedRun
+from ppo.session.saved_changes import SavedEnvChanges
 from ppo.session.saved_parts import saved_parts
 from ppo.session.validation import Validator
 from ppo.subclassing.attributes import AgentAttributes
@@ -103,11 +104,19 @@ class Session:
                 self._saved_position = None
                 self._save_last()
 
+    def prepare_start(self, attributes: AgentAttributes) -> None:
+        """Bring the envs to where a resumed run's `on_train_start` first found them."""
+        envs, saved = self._parts.training_envs, self._saved
+        if saved is not None and saved.checkpoint is not None:
+            state = state_of_rank(saved.checkpoint, self._ranks)
+            SavedEnvChanges(envs, attributes.names).repeat_setup(state)
+        envs.stage = "start"
+
     def begin(self, learner: Learner, attributes: AgentAttributes) -> None:
         """Restore a resumed run, open the logs, and save and score the starting point."""
         parts, saved, steps = self._parts, self._saved, self._progress.steps
         self._learner = learner
-        parts.training_envs.note_begun()
+        parts.training_envs.stage = "training"
         self._checkup = Checkup(parts)
         state = [self._checkup, *saved_parts(parts, learner, attributes)]
         self._checkpointer = Checkpointer(parts.policy, state, self._ranks)

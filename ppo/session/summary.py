@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from ppo import __version__
 from ppo.assembly.parts import Parts
-from ppo.config.keys import ConvLayer
+from ppo.config.keys import Config, ConvLayer
 from ppo.engines.engine import Engine
 from ppo.envs.mask_reader import PLACES
 from ppo.policy.network import ActorCritic
@@ -37,13 +37,14 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
         "config": parts.config.origin.file,
         "agent": parts.config.agent,
         "env": f"{env.id} x {env.num_envs}",
-        "eval env": _EVAL_SOURCES[parts.config.eval.source] or parts.config.eval.env.id,
+        "eval env": _EVAL_SOURCES[parts.config.eval.source] or _describe_eval_env(parts.config),
         "observations": _describe_space(parts.policy.observation_space) + stack,
         "privileged": _describe_privileged(parts.policy),
         "actions": _describe_space(parts.policy.action_space) + repeat + masks,
         "vocabulary": None if words is None else f"{len(words):,} tokens",
         "encoders": _describe_encoders(parts.policy.network),
         "network": _describe_network(parts.policy.network),
+        "critics": ", ".join(parts.config.ppo.critics),
         "device": f"{parts.hardware.device} ({parts.hardware.reason})",
         "ranks": f"{ranks}, with {env.num_envs // ranks} envs each" if ranks > 1 else None,
         "engine": f"{engine.name} ({engine.reason})",
@@ -85,6 +86,15 @@ def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
         "acting_engine": {"name": acting.name, "reason": acting.reason},
         "backend": {"name": envs.name, "reason": envs.reason},
     }
+
+
+def _describe_eval_env(config: Config) -> str:
+    """Say how evaluation's env differs from the training env."""
+    own = config.eval.env
+    differences = [own.id, *(f"{name}={value!r:.40}" for name, value in own.kwargs.items())]
+    if own.wrappers is not None:
+        differences.append("its own wrappers")
+    return ", ".join(filter(None, differences))
 
 
 def _describe_privileged(policy: Policy) -> str | None:

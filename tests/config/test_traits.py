@@ -15,8 +15,16 @@ from ppo.config.traits import keys_with
     [
         (traits.FixedOnceBegun, "run.dir run.init_from run.seed"),
         (traits.IsFile, "env.tasks.embeddings env.tasks.labels network.vocabulary"),
-        (traits.NamesModule, "agent env.id env.wrappers.*.id eval.env.id"),
-        (traits.FreeForm, "env.kwargs env.wrappers.*.kwargs options"),
+        (
+            traits.NamesModule,
+            "agent env.id env.wrappers.*.id network.encoders.*.id eval.env.id eval.env.wrappers.*.id",
+        ),
+        (
+            traits.FreeForm,
+            "env.kwargs env.wrappers.*.kwargs network.encoders.*.kwargs eval.env.kwargs "
+            "eval.env.wrappers.*.kwargs options",
+        ),
+        (traits.UserNames, "env.schedules network.encoders ppo.critics"),
     ],
 )
 def test_the_keys_with_a_trait(trait, keys):

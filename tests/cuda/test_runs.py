@@ -7,6 +7,7 @@ import torch
 
 from ppo import PPO, PPOWarning, load_config
 from ppo.__main__ import main
+from tests.costly_envs import TAUGHT
 from tests.harness import EVERYTHING, ROOT, read_json, tiny_config, trained
 
 SIMULATOR = "env.id=tests.envs.simulators.stand_ins:Batched env.kwargs.device=cuda"
@@ -19,6 +20,7 @@ FAMILIES = {
     "env.markov_length=2 network.policy=[{out_channels: 4, kernel_size: 8, stride: 8}, 8]",
     "nested, text, masks, GRU and gSDE": EVERYTHING[0],
     "LSTM, beta and priorities": EVERYTHING[1],
+    "critics and changed envs": TAUGHT,
     "simulator": f"{SIMULATOR} env.kwargs.num_envs=2 ppo.sde_steps=2",
 }
 EXAMPLES = sorted((ROOT / "examples").rglob("*.yaml"))

@@ -19,6 +19,7 @@ ENVS = {
         "network.memory=gru network.image_symbols=256",
         partial(Corridors, mode="NextStep"),
     ),
+    "a critic": ("ppo.critics.age={info_key: age, weight: -1}", Corridors),
     "batched": ("", partial(stand_ins.Batched, "cuda")),
     "rsl_rl": ("", partial(stand_ins.RslRlEnv, "cuda")),
 }

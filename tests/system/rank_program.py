@@ -12,6 +12,7 @@ from torch import nn
 
 from ppo import PPO, PPOError, PPOWarning
 from ppo.assembly.joining import join_ranks
+from tests.costly_envs import TAUGHT
 from tests.harness import EVERYTHING, make_agent, weights
 from tests.toy_envs import Counter, Faulty, Matching
 
@@ -97,6 +98,15 @@ def main():
     agent = make_agent(EVERYTHING[1], "ppo.target_kl=1e-4 ppo.epochs=20 run.dir=all", cls=Uneven)
     agent.train()
     seen["all"] = weights(agent.policy) | weights(agent.extra), agent.seen
+
+    taught = make_agent(TAUGHT, "env.kwargs.length=8 run.dir=taught")
+    taught.training_envs.set_attr("level", 10 * join_ranks().rank)
+    taught.train(steps=64)
+    taught.close()
+    taught = PPO.resume("taught")
+    taught.train(steps=64)
+    seen["taught"] = weights(taught.policy), taught.training_envs.get_attr("level")
+    taught.close()
 
     def env():
         return Faulty("observation", at=20) if join_ranks().rank == 1 else Counter(20)

@@ -65,6 +65,11 @@ def check_that_ranks_agree_with_each_other_and_with_one_process_and_learn():
     torch.testing.assert_close(own[1]["weights"]["normalizer.variance"], seen.var(0, correction=0))
     assert both["observations"][0].equal(agent.collect().observations[0])  # the same four envs
 
+    assert same_weights(first["taught"][0], second["taught"][0])
+    assert (first["taught"][1], second["taught"][1]) == ([6], [16])  # each rank's own changes
+    assert column("taught", "train_reward_per_step_level") == [7, 8, 9, 10]
+    assert column("taught", "train_return_level") == [56, 64, 72, 80]
+
     assert same_weights(first["all"][0], second["all"][0])
     assert first["all"][1] == second["all"][1]
     assert column("all", "step") == [32, 64, 96]

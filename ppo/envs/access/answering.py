@@ -6,7 +6,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
-from ppo.envs.access.changes import Change
+from ppo.envs.access.changes import NOT_REPEATED, Change
 from ppo.envs.access.requests import Answer, Request, carry_out
 from ppo.envs.backends.inventory import first_opaque, take_inventory
 from ppo.envs.layers import layers
@@ -34,7 +34,7 @@ def repeat_changes(
     for change in changes:
         for answer in carry(change.request):
             if answer.error is not None:
-                warn_once(f"An earlier change of the envs could not be repeated. {answer.error}")
+                warn_once(f"{NOT_REPEATED} {answer.error}")
                 break
 
 

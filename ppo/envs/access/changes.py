@@ -2,10 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 from ppo.envs.access.requests import Request
 
 MOST_CHANGES, _MOST_BYTES = 1000, 2**24
+NOT_REPEATED = "An earlier change of the envs could not be repeated."
+# When a change is made: before `train` is called, in `on_train_start`, or later.
+Stage = Literal["setup", "start", "training"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,7 +19,7 @@ class Change:
     request: Request
     number: int  # it rises from change to change, from 1
     clock: int  # the log's, when it was made
-    is_opening: bool  # it was made before training began, as a resumed agent will make it again
+    stage: Stage
 
 
 @dataclass
@@ -68,7 +72,9 @@ class ChangeLog:
         """Go down to half the limits: forget the oldest values first, and then the oldest calls."""
         newest = {_subject(change.request): change for change in self.changes}
         renewed = [
-            c for c in self.changes if not (c.is_opening or newest[_subject(c.request)] is c)
+            c
+            for c in self.changes
+            if not (c.stage != "training" or newest[_subject(c.request)] is c)
         ]
         forgotten: set[Change] = set()
         for change in sorted(renewed, key=lambda change: change.request.method == "call"):

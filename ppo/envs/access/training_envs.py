@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import cloudpickle
 
-from ppo.envs.access.changes import MOST_CHANGES, Change, ChangeLog
+from ppo.envs.access.changes import MOST_CHANGES, NOT_REPEATED, Change, ChangeLog, Stage
 from ppo.envs.access.requests import Request
 from ppo.envs.backend import Backend
 from ppo.errors import PPOError
@@ -26,7 +26,8 @@ class TrainingEnvs:
         self, envs: Backend, on_change: Callable[[], None], warn_once: Callable[[str], None]
     ) -> None:
         self._envs, self._on_change, self._warn_once = envs, on_change, warn_once
-        self._has_begun = self._is_closed = False
+        self.stage: Stage = "setup"  # which the trainer advances
+        self._is_closed = False
 
     def __len__(self) -> int:
         return self._envs.num_envs
@@ -54,9 +55,12 @@ class TrainingEnvs:
     def log(self) -> ChangeLog:
         return self._envs.changes
 
-    def note_begun(self) -> None:
-        """Take note that training begins, so that a resumed agent will not repeat what follows."""
-        self._has_begun = True
+    def repeat(self, request: Request) -> None:
+        """Make a saved change again, now."""
+        try:
+            self._ask(request)
+        except PPOError as error:
+            self._warn_once(f"{NOT_REPEATED} {error}")
 
     def note_closed(self) -> None:
         self._is_closed = True
@@ -64,7 +68,7 @@ class TrainingEnvs:
     def restore(self, saved: Sequence[Change], clock: int, new: Sequence[Change]) -> None:
         """Add a checkpoint's changes to those of this start, and then the `new` values again."""
         made = self.log.changes
-        renewed = [replace(change, clock=clock, is_opening=False) for change in new]
+        renewed = [replace(change, clock=clock, stage="training") for change in new]
         log = ChangeLog(clock=clock)
         for number, change in enumerate([*made, *saved, *renewed], 1):
             log.add(replace(change, number=number))
@@ -115,11 +119,11 @@ class TrainingEnvs:
         if failed:
             raise failed[0]
         order = range(len(self)) if request.envs is None else request.envs
-        return [answers[env].value for env in order]
+        return [answers[env].value for env in order if env in answers]
 
     def _record(self, request: Request) -> None:
         log = self.log
-        self._envs.note_change(Change(request, log.latest + 1, log.clock, not self._has_begun))
+        self._envs.note_change(Change(request, log.latest + 1, log.clock, self.stage))
         self._on_change()
         for name in log.forgotten_calls:
             self._warn_once(

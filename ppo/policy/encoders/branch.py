@@ -11,8 +11,8 @@ from torch import nn
 from ppo.config.keys import Config
 from ppo.config.references import import_object
 from ppo.errors import ConfigError, blaming, did_you_mean
-from ppo.policy.residual_cnn import ResidualCNN
-from ppo.policy.set_encoder import SetEncoder
+from ppo.policy.encoders.residual_cnn import ResidualCNN
+from ppo.policy.encoders.set_encoder import SetEncoder
 from ppo.spaces.branches import Branch
 from ppo.spaces.kinds import Space
 from ppo.spaces.part_preprocessors import Part, Symbols

@@ -1,4 +1,4 @@
-"""Encoders, which turn stored states into the floats that the layers take."""
+"""The stock encoders, which turn stored states into the floats that the layers take."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,7 @@ from torch.nn import functional
 from ppo.arrays import Array
 from ppo.config.keys import Config, ConvLayer, NetworkConfig
 from ppo.errors import ConfigError
-from ppo.policy.branch_encoder import BranchEncoder, Entities
+from ppo.policy.encoders.branch import BranchEncoder, Entities
 from ppo.policy.layers import build_layers, convs_fit, dense
 from ppo.policy.spec import NetworkSpec
 from ppo.spaces.branches import Branch
@@ -193,3 +193,8 @@ def _require_read(branch: Branch, spec: NetworkSpec) -> None:
             "network.value_keys, or remove its encoder",
             branch.config_key,
         )
+
+
+def entity_sizes_of(encoder: nn.Module) -> dict[str, int]:
+    """Return the width of the embeddings of each set that an encoder reads, by its name."""
+    return encoder.entity_sizes if isinstance(encoder, NestedEncoder) else {}

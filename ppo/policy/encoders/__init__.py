@@ -1,0 +1,1 @@
+"""What turns stored states into floats: the stock encoders, and those of `network.encoders`."""
