@@ -103,7 +103,7 @@ class SavedLevels(Levels):
 
 
 class Teacher(PPO):
-    """Changes its envs in every way, in the middle of their episodes, and has a stream of its own."""
+    """Changes its envs in every way, in mid-episode, and has a stream of its own."""
 
     def on_train_start(self):
         self.training_envs.call("harder", by=2)

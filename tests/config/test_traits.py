@@ -17,7 +17,8 @@ from ppo.config.traits import keys_with
         (traits.IsFile, "env.tasks.embeddings env.tasks.labels network.vocabulary"),
         (
             traits.NamesModule,
-            "agent env.id env.wrappers.*.id network.encoders.*.id eval.env.id eval.env.wrappers.*.id",
+            "agent env.id env.wrappers.*.id network.encoders.*.id "
+            "eval.env.id eval.env.wrappers.*.id",
         ),
         (
             traits.FreeForm,

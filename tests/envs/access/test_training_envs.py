@@ -228,8 +228,7 @@ def test_the_log_stays_small_and_keeps_the_latest_of_everything():
     assert resumed.training_envs.get_attr("wind.speed") == [number] * 2
     assert resumed.training_envs.get_attr("level") == [1, 1]
     with pytest.warns(PPOWarning, match=r"only the latest calls of harder\(\)"):
-        for _ in range(changes.MOST_CHANGES):
-            resumed.training_envs.call("harder", indices=0)
+        [resumed.training_envs.call("harder", indices=0) for _ in range(changes.MOST_CHANGES)]
     resumed.close()
 
 
