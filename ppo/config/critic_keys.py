@@ -51,7 +51,7 @@ def _check_names(critics: dict[str, CriticConfig]) -> dict[str, CriticConfig]:
     return dict(sorted(critics.items()))  # so that their order in a file changes no sum
 
 
-Critics = Annotated[ByName[CriticConfig], AfterValidator(_check_names)]
+CriticConfigs = Annotated[ByName[CriticConfig], AfterValidator(_check_names)]
 
 
 def weight_name(critic: str) -> str:

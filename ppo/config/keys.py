@@ -12,10 +12,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
-from ppo.config.critic_keys import Critics
+from ppo.config.critic_keys import CriticConfigs
 from ppo.config.image_channels import ImageChannels
 from ppo.config.markers import (
     DefaultIs,
+    DottedUserNames,
     FixedOnceBegun,
     FreeForm,
     Incidental,
@@ -163,7 +164,7 @@ class EnvConfig(Section):
     info_keys: Annotated[list[str], Incidental] = []
     """Numeric [`info` keys](curricula.md#values-from-info) to keep in `rollout.infos` and to log,
     in evaluation too. Dots reach into nested dicts."""
-    schedules: ByName[EnvSchedule] = {}
+    schedules: Annotated[ByName[EnvSchedule], DottedUserNames] = {}
     """Attributes that are set on every training env before each iteration: [a
     curriculum](curricula.md#a-schedule)."""
     score_range: list[Number] | None = None
@@ -210,7 +211,7 @@ class NetworkConfig(Section):
     null: all."""
     value_keys: Names | None = None
     """The parts of the observation that the value function reads; null: all."""
-    encoders: ByName[EncoderConfig] = {}
+    encoders: Annotated[ByName[EncoderConfig], DottedUserNames] = {}
     """A [module](networks.md#encoders) for some parts of the observation, by the part's name. Each
     is a name or `{id: name, kwargs: {...}}`; a name is `ppo:SetEncoder`, `ppo:ResidualCNN` or
     `module:Class`."""
@@ -319,7 +320,7 @@ class PPOConfig(Section):
     """Divide by the running std of the discounted return. Reported scores are never scaled."""
     reward_clip: Positive | None = None
     """Clip the rewards that are learned from to ± this, before any scaling."""
-    critics: Critics = {}
+    critics: CriticConfigs = {}
     """Further [reward streams](critics.md), by name, each with a value head of its own."""
 
     @model_validator(mode="after")

@@ -54,6 +54,10 @@ class UserNames(Trait):
     """The keys just below this one are names of the user's, in which case and dots matter."""
 
 
+class DottedUserNames(UserNames):
+    """In a dotted key, such a name goes on up to a key of its entry, as in `arm.camera.id`."""
+
+
 class Needs(Enum):
     """What must hold for a key to have an effect. The value is the warning's reason otherwise."""
 

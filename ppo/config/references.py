@@ -83,7 +83,12 @@ def reference_to(target: Any, config: Config) -> tuple[str, Config]:
 
 def is_importable(reference: str) -> bool:
     """Whether another process can find the object: no lambda, local class or notebook cell."""
-    return "<" not in reference and not reference.startswith("__main__:")
+    return not is_placeholder(reference) and not reference.startswith("__main__:")
+
+
+def is_placeholder(reference: str) -> bool:
+    """Whether a run has recorded this for an object that no name leads to, such as a lambda."""
+    return "<" in reference
 
 
 def _how_to_move(name: str, key: str) -> str:

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, TypeGuard, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
-from ppo.config.keys import Config
+from ppo.config.keys import Config, EncoderConfig
 from ppo.config.markers import (
+    DottedUserNames,
     FixedOnceBegun,
     FreeForm,
     Incidental,
@@ -22,7 +23,10 @@ from ppo.config.markers import (
     Trait,
     UserNames,
 )
+from ppo.config.schedule_keys import ScheduleConfig
 from ppo.config.section import Section
+
+_ENTRY_KEYS = {*EncoderConfig.model_fields, *ScheduleConfig.model_fields}
 
 __all__ = [
     "FixedOnceBegun",
@@ -41,6 +45,7 @@ __all__ = [
     "holds_user_names",
     "is_free_form",
     "keys_with",
+    "split_key",
     "value_at",
 ]
 
@@ -97,12 +102,27 @@ def _free_form_pattern(model: type[Section]) -> re.Pattern[str]:
 
 def holds_user_names(key: str, model: type[Section] = Config) -> bool:
     """Whether the keys just below a dotted key are names of the user's, as in `ppo.critics`."""
-    return key in _keys_of_user_names(model)
+    return key in _key_set(UserNames, model)
+
+
+def split_key(parent: str, written: str, model: type[Section] = Config) -> list[str]:
+    """Split a dotted name that is written below `parent`. A name of the user's keeps its dots."""
+    if holds_user_names(parent, model):
+        return [written]
+    names: list[str] = []
+    holder = None  # the key above the last of `names`
+    for part in written.split("."):
+        if holder in _key_set(DottedUserNames, model) and part.lower() not in _ENTRY_KEYS:
+            names[-1] += f".{part}"
+        else:
+            holder = ".".join(filter(None, [parent, *names])).lower()
+            names.append(part)
+    return names
 
 
 @cache
-def _keys_of_user_names(model: type[Section]) -> frozenset[str]:
-    return frozenset(keys_with(UserNames, model))
+def _key_set(trait: type[Trait], model: type[Section]) -> frozenset[str]:
+    return frozenset(keys_with(trait, model))
 
 
 def _walk(section: type[Section], prefix: str, inherited: tuple[Any, ...]) -> Iterator[Key]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from ppo.config.defaults import STEP_CAP
 from ppo.config.keys import Config, EvalEnvConfig
+from ppo.config.references import is_placeholder
 from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
@@ -40,7 +41,7 @@ def evaluation_config(config: Config, source: EnvSource | None = None) -> Config
     config = config.replace("eval", env=EvalEnvConfig())
     if env_id is None or source is not None:
         return config
-    if "<" in env_id:  # as `record_eval_env` writes what has no name
+    if is_placeholder(env_id):
         raise ConfigError(
             f"the evaluation env ({env_id}) was passed from Python and cannot be imported. Pass "
             "eval_env= again, name one with eval.env.id=ID or eval.env.id=module:function, or set "

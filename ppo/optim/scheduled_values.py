@@ -8,7 +8,7 @@ import torch
 from ppo.config.critic_keys import weight_name
 from ppo.config.keys import Config, Options
 from ppo.config.schedule_keys import schedule_names
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, nearest, warn
 from ppo.optim.scheduler import get_scheduler
 
 _BUILT_IN = ("learning_rate", "value_learning_rate", "clip", "entropy_coef", "std")
@@ -42,10 +42,13 @@ class ScheduledValues(dict[str, torch.Tensor]):
 
     def __setitem__(self, name: str, value: torch.Tensor | float) -> None:
         """Store a tensor, or write a number into the tensor that is there."""
-        if name in self and not isinstance(value, torch.Tensor):
+        if name in self.schedulers and not isinstance(value, torch.Tensor):
             self[name].detach().fill_(float(value))
-        else:
-            super().__setitem__(name, cast(torch.Tensor, value))
+            return
+        is_new = name not in self.schedulers and name not in self
+        if is_new and (match := nearest(str(name), self.schedulers, cutoff=0.8)):
+            warn(f"self.scheduled[{name!r}] is not used by ppo. Did you mean {match}?")
+        super().__setitem__(name, cast(torch.Tensor, value))
 
     def step(self) -> None:
         """Advance every schedule by one iteration."""

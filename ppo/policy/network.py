@@ -49,7 +49,7 @@ class Output:
     ratio: torch.Tensor = field(init=False, repr=False)
 
 
-class _Flag:
+class _OverridableFlag:
     """A computed attribute that, unlike a property, yields to a subclass that assigns its name."""
 
     def __init__(self, compute: Callable[[Any], bool]) -> None:
@@ -217,7 +217,7 @@ class ActorCritic(nn.Module):
         """Whether a subclass overrides `forward`, so that acting must run all of it."""
         return type(self).forward is not ActorCritic.forward
 
-    @_Flag
+    @_OverridableFlag
     def has_own_code(self) -> bool:
         """Whether the user's code runs in it: it is a subclass, or has an encoder of theirs."""
         encoders = (module for module in self.modules() if isinstance(module, BranchEncoder))

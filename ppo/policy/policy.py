@@ -71,6 +71,7 @@ class Policy(nn.Module):
         own_frames = self.markov_length > 1 and self._value_parts != self.needed_parts
         own_memory = network.memory is not None and network.value_body is not None
         self._critic_has_own_past = (own_frames or own_memory) and not network.has_own_forward
+        self._follows_critic = False  # it slows `act` down, so only a call of `value` turns it on
         self.reset()
         self.eval()
 
@@ -118,7 +119,7 @@ class Policy(nn.Module):
         """
         batch, single = self._layout_of(observation).batch(observation)
         masks = self._masks(mask, batch, single, "act")
-        if self._critic_has_own_past and not self._lacking_for_value(batch):
+        if self._follows_critic and not self._lacking_for_value(batch):
             frames = self._value_frames(batch)
             actions = arrays.to_numpy(self._act(frames, masks, deterministic, critic=True))
         else:
@@ -142,13 +143,13 @@ class Policy(nn.Module):
             raise ConfigError(
                 f"value() needs the parts that the critic reads: {', '.join(lacking)}"
             )
-        frames = self._value_frames(batch)
+        frames, self._follows_critic = self._value_frames(batch), self._critic_has_own_past
         past, started = self._past_for(frames, critic=True)
         if self._critic_has_own_past and not self._critic_knows(len(frames), started).all():
             raise PPOError(
-                "value() needs the critic to have seen the whole episode, but act() has had an "
-                "observation without the parts that only the critic reads. Call reset(), and give "
-                "act() whole observations."
+                "value() needs the critic to have seen the whole episode. It follows act() from "
+                "the first call of value() on, while the observations have all its parts. Call "
+                "reset(), and ask from an episode's first step."
             )
         states = self._states_on_device(push_frame(past.stack, frames, started))
         memory = clear_memory(past.memory, started)

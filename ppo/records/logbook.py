@@ -77,10 +77,6 @@ class Logbook:
             sink.scalars(metrics, Moment(step, iteration, self.seconds))
         self.iterations = iteration + 1
 
-    def log_test(self, metrics: dict[str, float], step: int) -> None:
-        """Write the scores of the final test."""
-        self.write_scalars(metrics, step)
-
     def write_scalars(self, metrics: dict[str, float], step: int) -> None:
         """Write numbers that belong to no iteration, and so to no row of results.csv."""
         for sink in self._sinks:

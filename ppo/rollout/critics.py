@@ -108,10 +108,10 @@ class Critics:
         for name, critic in self.by_name.items():
             factors.append(self._weight(name) * critic.scale)
             terms.append(rollout.critics[name].advantages)
-        shares = torch.stack(factors)
+        mix = torch.stack(factors)
         if self._ppo.normalize_rewards:  # back to a size near 1
-            shares = shares / shares.norm()
-        return (torch.stack(terms, -1) * shares.float()).sum(-1)
+            mix = mix / mix.norm()
+        return (torch.stack(terms, -1) * mix.float()).sum(-1)
 
     def losses(self, batch: Batch, output: Output) -> dict[str, Tensor]:
         """Return the value loss of each head, by the name of its term."""

@@ -27,7 +27,7 @@ class Checkup(SavedPart):
     def __init__(self, parts: Parts) -> None:
         self._config, self._ranks, self._progress = parts.config, parts.ranks, parts.progress
         self._time_limit, self._decode = parts.collector.envs.time_limit, parts.policy.decode
-        self._critics = parts.critics
+        self._critics, self._scores = parts.critics, parts.collector.scores
         spec = parts.policy.network.spec
         spaces = spec.preprocessor.layout.parts
         self._spaces = {name: spaces[name] for name in spec.parts_seen_by("policy")}
@@ -63,6 +63,19 @@ class Checkup(SavedPart):
     def conclude(self, logbook: Logbook) -> bool:
         """Make the findings that only the end of a run can show. Return whether there are any."""
         return self._report(logbook, is_over=True)
+
+    def warn_of_unseen_info_keys(self, is_over: bool) -> None:
+        """Name the keys that no `info` has held: a critic's early, and all at the run's end."""
+        unseen, steps = self._scores.unseen_info_keys, "whole run" if is_over else "first rollout"
+        for name, key in self._config.critic_info_keys.items():
+            if key in unseen and self._ranks.leads:
+                warn(
+                    f"ppo.critics.{name}.info_key is {key!r}, but no step of the {steps} had that "
+                    "in its info. A step without it counts as 0."
+                )
+        if is_over:
+            for key in sorted(unseen.intersection(self._config.env.info_keys)):
+                warn(f"env.info_keys names {key!r}, but no step's info held it.")
 
     def closing_lines(self) -> list[str]:
         """Return what the closing summary says of the findings."""

@@ -1,4 +1,4 @@
-"""How far one call of `train` goes, when a run is trained in pieces."""
+"""Training in pieces: how far each call of `train` goes, and what is kept between two calls."""
 
 import math
 from typing import Any
@@ -7,6 +7,7 @@ from pydantic import TypeAdapter
 
 from ppo.config.scalars import CountOrZero
 from ppo.errors import ConfigError, warn
+from ppo.system.seeding import random_states, set_random_states
 from ppo.update.progress import Progress
 
 _STEPS: TypeAdapter[int] = TypeAdapter(CountOrZero)
@@ -57,3 +58,16 @@ class Pieces:
                 f"{end}, and train(steps=...) does not go beyond that. For a longer run, close the "
                 'agent, and go on with PPO.resume(agent.run_dir, {"ppo.total_steps": ...}).'
             )
+
+
+class Interludes:
+    """Keeps the run's global random states apart from those of the script between its pieces."""
+
+    def __init__(self) -> None:
+        self._waiting = random_states()
+
+    def swap_random_states(self) -> None:
+        """Go from the run's states to the script's, or back."""
+        current = random_states()
+        set_random_states(self._waiting)
+        self._waiting = current

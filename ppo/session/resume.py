@@ -17,6 +17,7 @@ from ppo.errors import ConfigError
 from ppo.policy.loading import load_weights
 from ppo.records.checkpoints import checkpoint_path, load_checkpoint
 from ppo.records.run_folder import RunFolder
+from ppo.session.checkpointer import state_of_rank
 from ppo.system.ranks import Ranks
 
 
@@ -49,6 +50,8 @@ class SavedRun:
             parts.progress.steps = self.checkpoint["training"]["steps"]
             parts.progress.iteration = self.checkpoint["training"]["iteration"]
             parts.evaluator.restore(self.checkpoint["training"])
+            if state_of_rank(self.checkpoint, parts.ranks)["env_changes"]["changes"]:
+                parts.training_envs.latest_at_resume = parts.training_envs.log.latest
 
 
 @contextmanager

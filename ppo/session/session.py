@@ -22,13 +22,12 @@ from ppo.rollout.buffer import Rollout
 from ppo.session import summary
 from ppo.session.checkpointer import Checkpointer, state_of_rank
 from ppo.session.checkup import Checkup
-from ppo.session.pieces import Pieces
+from ppo.session.pieces import Interludes, Pieces
 from ppo.session.resume import SavedRun
 from ppo.session.saved_changes import SavedEnvChanges
 from ppo.session.saved_parts import saved_parts
 from ppo.session.validation import Validator
 from ppo.subclassing.attributes import AgentAttributes
-from ppo.system.seeding import random_states, set_random_states
 from ppo.system.shell import shell_word
 from ppo.system.signals import Interrupted, Signals
 from ppo.update.learner import Learner
@@ -53,6 +52,8 @@ class Session:
         self._folder = saved.folder if saved else None  # rank 0 alone holds it
         self._cleanup, self._signals = ExitStack(), Signals()
         self.pieces = Pieces(parts.progress, parts.config.ppo.total_steps)
+        self._interludes = Interludes()
+        self._latest_saved_change = 0  # of the envs, as of the last pause
         self.has_begun = self._finished = False
         self.result: Evaluation | None = None  # of the final test
         self._state: Literal["new", "training", "paused", "closed"] = "new"
@@ -89,6 +90,9 @@ class Session:
                 else:
                     self._fail(error)
                 raise
+            if steps is not None:  # a signal may have come while the piece was being saved
+                for signal in filter(None, self._ranks.gather(self._signals.received)):
+                    raise Interrupted(signal)
 
     def close(self) -> None:
         """End a run that is paused, with whatever has been done to the agent since."""
@@ -96,20 +100,16 @@ class Session:
             return
         self._state = "closed"
         with self._cleanup:
-            if self.result is None and self._ranks.size == 1:  # saving would need all the ranks
-                users_states = random_states()
-                self._cleanup.callback(set_random_states, users_states)
-                set_random_states(self._random_states)
-                self._take_envs_back()
-                self._saved_position = None
-                self._save_last()
+            self._interludes.swap_random_states()
+            self._cleanup.callback(self._interludes.swap_random_states)
+            self._save_interlude()
 
     def prepare_start(self, attributes: AgentAttributes) -> None:
         """Bring the envs to where a resumed run's `on_train_start` first found them."""
         envs, saved = self._parts.training_envs, self._saved
         if saved is not None and saved.checkpoint is not None:
             state = state_of_rank(saved.checkpoint, self._ranks)
-            SavedEnvChanges(envs, attributes.names).repeat_setup(state)
+            SavedEnvChanges(envs, attributes.names).repeat_setup(state, saved.config, self._config)
         envs.stage = "start"
 
     def begin(self, learner: Learner, attributes: AgentAttributes) -> None:
@@ -166,7 +166,7 @@ class Session:
         metrics |= self._parts.collector.take_metrics()
         self._parts.policy.reward_scales = self._parts.critics.scales()
         if self._progress.iteration == 1:
-            self._warn_of_unfed_critics("of the first rollout")
+            self._checkup.warn_of_unseen_info_keys(is_over=False)
         metrics |= self._checkup.measure(rollout)
         self._parts.evaluator.episode_cap.note(
             self._parts.collector.longest_episode,
@@ -224,13 +224,10 @@ class Session:
         if self._evaluates:
             result = self._ranks.from_rank0(test)
             self._validator.warn_of_cap(result)
-            self._logbook.log_test(result.metrics("test", self._config.env.score_range), steps)
+            self._logbook.write_scalars(result.metrics("test", self._config.env.score_range), steps)
             self._logbook.facts["final"] = result.to_dict()
         self._display.stop()
-        for key in sorted(self._parts.collector.scores.unseen_info_keys):
-            if key in self._config.env.info_keys:
-                warn(f"env.info_keys names {key!r}, but no step's info held it.")
-        self._warn_of_unfed_critics("of the whole run")
+        self._checkup.warn_of_unseen_info_keys(is_over=True)
         seconds = self._logbook.seconds
         self._display.say(f"\nTrained for {steps:,} steps in {seconds:.1f} s: {self.run_dir}")
         for line in self._checkup.closing_lines():
@@ -260,15 +257,29 @@ class Session:
             self._save_last()
         self._report("paused" if self.result is None else "finished")
         self._logbook.pause()
-        self._random_states, self._state = random_states(), "paused"
+        self._interludes.swap_random_states()
+        self._state, self._latest_saved_change = "paused", self._parts.training_envs.log.latest
 
     def _unpause(self) -> None:
-        set_random_states(self._random_states)
+        self._interludes.swap_random_states()
         self._logbook.unpause()
         self._steps_before, self._iteration_started = self._progress.steps, time.monotonic()
         if self.result is None:
             self._report("running")
             self._display.start({}, self._progress.steps)
+        else:
+            self._save_interlude()
+
+    def _save_interlude(self) -> None:
+        """Save what a script has done since the last piece, when no further one will."""
+        changed_envs = self._parts.training_envs.log.latest > self._latest_saved_change
+        if self._ranks.size > 1:  # saving needs all the ranks, and they may not all be here
+            if changed_envs:
+                warn("Under torchrun, changes of the envs after the last piece are not saved.")
+        elif changed_envs or self.result is None:
+            self._take_envs_back()
+            self._saved_position = None
+            self._save_last()
 
     def _fail(self, error: BaseException) -> None:
         self._ranks.fail(error)
@@ -328,15 +339,6 @@ class Session:
         if (last := checkpoint_path(self.run_dir, "last")).exists():
             error.add_note(f"  last good checkpoint: {last}")
         error.add_note(f"  resume with:  python -m ppo.train --resume {shell_word(self.run_dir)}")
-
-    def _warn_of_unfed_critics(self, which_steps: str) -> None:
-        unseen = self._parts.collector.scores.unseen_info_keys
-        for name, key in self._config.critic_info_keys.items():
-            if key in unseen and self._ranks.leads:
-                warn(
-                    f"ppo.critics.{name}.info_key is {key!r}, but no step {which_steps} had that "
-                    "in its info. A step without it counts as 0."
-                )
 
     def _crossed_multiple_of(self, interval: int) -> bool:
         """Return whether this iteration crossed a multiple of `interval` steps."""

@@ -46,6 +46,19 @@ def test_the_users_names_keep_their_case_and_their_dots():
     written = {"Env": {"Schedules": {"sim.Wind": {"Points": [[0, 1]], "integer": True}}}}
     config = load_config(written, ["ENV.schedules.Level=2", "ppo.critics.Cost.Weight=-1"])
     assert list(config.env.schedules) == ["sim.Wind", "Level"]
+    dotted = [
+        "env.schedules.sim.Wind.Points=[[0, 3]]",
+        "network.encoders.Arm.camera.kwargs.Width=1",
+    ]
+    changed = load_config(config, ["network.encoders.Arm.camera=a:B", *dotted])
+    wind, camera = changed.env.schedules["sim.Wind"], changed.network.encoders["Arm.camera"]
+    assert (wind.points, wind.integer, camera.id, camera.kwargs) == (
+        [(0, 3)],
+        True,
+        "a:B",
+        {"Width": 1},
+    )
+    assert list(load_config(config, "env.schedules.sim.Wind=null").env.schedules) == ["Level"]
     assert config.ppo.critics["Cost"].weight == -1
 
 

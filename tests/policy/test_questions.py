@@ -101,9 +101,12 @@ def test_acting_needs_no_privileged_parts_and_value_refuses_until_a_reset(option
     with pytest.raises(PPOError, match="parts that the critic reads: secret"):
         policy.value({"seen": steps[0][0]["seen"]})
 
+    policy.value(steps[0])
     for t, step in enumerate(steps[:3]):
         policy.act([{"seen": each["seen"]} for each in step] if t == 1 else step)
         informed.act(step)
+    with pytest.raises(PPOError, match="from the first call of value"):
+        informed.value(steps[3])
     np.testing.assert_allclose(policy.probabilities(steps[3]), informed.probabilities(steps[3]))
     for env in 0, 1:
         with pytest.raises(PPOError, match="seen the whole episode"):
@@ -117,6 +120,7 @@ def test_acting_needs_no_privileged_parts_and_value_refuses_until_a_reset(option
 def test_acting_takes_nan_in_the_place_of_a_privileged_part():
     policy = scrambled(PRIVILEGED, f"{MEMORY}=gru", env=Uneven).policy
     observation, twin = {"seen": [0.5, -0.5], "secret": [math.nan] * 3}, policy.fork()
+    policy.value({"seen": [0.5, -0.5], "secret": [0.0] * 3})
     for _ in range(3):
         assert policy.act(observation) == twin.act({"seen": observation["seen"]})
     with pytest.raises(PPOError, match="NaN"):

@@ -252,3 +252,11 @@ class Forgetful(ActorCritic):
 def test_mistakes_are_named(members, overrides, message):
     with pytest.raises(PPOError, match=message):
         trained(TOLL, overrides, cls=type("Agent", (PPO,), members))
+
+
+def test_a_misspelt_weight_is_warned_of_and_a_subclasss_own_entry_is_kept():
+    scheduled = make_agent(TOLL).scheduled
+    scheduled["mine"] = scheduled["mine"] = 0.5
+    with pytest.warns(PPOWarning, match="Did you mean cost_weight"):
+        scheduled["costs_weight"] = -1
+    assert (scheduled["mine"], scheduled["cost_weight"]) == (0.5, 0)

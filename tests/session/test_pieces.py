@@ -1,4 +1,5 @@
 import logging
+import os
 import random
 import signal
 from pathlib import Path
@@ -75,6 +76,28 @@ def test_an_interrupt_pauses_a_piece():
     assert agent.steps == 96
     agent.train()
     assert differences(agent.run_dir, trained(BASE).run_dir) == []
+
+
+def test_a_signal_during_a_pieces_closing_save_is_not_lost(monkeypatch):
+    agent = make_agent()
+    agent.train(steps=32)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+    with pytest.raises(KeyboardInterrupt):
+        agent.train(steps=32)
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    assert (agent.steps, read_json(agent.run_dir)["status"]) == (64, "paused")
+    agent.close()
+
+
+def test_a_scripts_random_numbers_go_on_between_pieces():
+    agent = make_agent()
+    random.seed(5)
+    expected, drawn = random.Random(5), []
+    for _ in range(3):
+        agent.train(steps=32)
+        drawn.append(random.random())
+    agent.close()
+    assert drawn == [expected.random() for _ in range(3)]
 
 
 def test_a_fast_engine_sees_what_a_script_changes_between_pieces():

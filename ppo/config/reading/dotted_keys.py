@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ppo.config.reading.yaml_files import MAX_DEPTH, canonical_name, join_key
-from ppo.config.traits import all_keys, holds_user_names, is_free_form
+from ppo.config.traits import all_keys, is_free_form, split_key
 from ppo.errors import ConfigError
 
 HEADINGS = {"options", *(key.name for key in all_keys() if key.is_section)}
@@ -25,8 +25,7 @@ def nested(data: Any, parent: str = "") -> Any:
         name = canonical_name(parent, written)
         key = join_key(parent, name)
         _check_depth(key)
-        is_ours = isinstance(name, str) and not holds_user_names(parent)
-        names = name.split(".") if is_ours else [name]
+        names = split_key(parent, name) if isinstance(name, str) else [name]
         if len(names) > 1 and not all(names):
             raise ConfigError("a dot must stand between two names, as in ppo.gamma", key)
         value = nested(value, key)

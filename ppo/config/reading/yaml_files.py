@@ -21,7 +21,7 @@ from ppo.config.keys import Config
 from ppo.config.reading.text_files import read_text
 from ppo.config.scalars import parse_number
 from ppo.config.section import Section
-from ppo.config.traits import holds_user_names, is_free_form
+from ppo.config.traits import holds_user_names, is_free_form, split_key
 from ppo.errors import ConfigError
 
 MAX_BYTES = 2**21
@@ -49,9 +49,9 @@ def join_key(parent: str, name: Any) -> str:
 
 def canonical_name(parent: str, name: Any, model: type[Section] = Config) -> Any:
     """Put a key's name in lower case, except for the parts that are the user's own."""
-    if not isinstance(name, str) or holds_user_names(parent, model):
+    if not isinstance(name, str) or name.count(".") > MAX_DEPTH:  # which is refused later
         return name
-    names = name.split(".", MAX_DEPTH)
+    names = split_key(parent, name, model)
     for index, part in enumerate(names):
         if is_free_form(parent, model):
             break

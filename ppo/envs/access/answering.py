@@ -1,4 +1,4 @@
-"""Answering a request for envs in this process: single ones, or a whole vector env."""
+"""Answering a request for a whole vector env, and making earlier changes again."""
 
 import pickle
 from collections.abc import Callable, Iterable
@@ -8,21 +8,9 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ppo.envs.access.changes import NOT_REPEATED, Change
 from ppo.envs.access.requests import Answer, Request, carry_out
-from ppo.envs.backends.inventory import first_opaque, take_inventory
 from ppo.envs.layers import layers
 from ppo.envs.simulators.adapter import Simulator, nested_envs
 from ppo.errors import PPOError
-
-
-def answer_for_env(request: Request, env: Any, who: str) -> Answer:
-    """Carry out a request on one env. A call counts as a change unless it visibly was none."""
-    if request.method != "call":
-        return carry_out(request, layers(env), who)
-    before = take_inventory(env)
-    answer = carry_out(request, layers(env), who)
-    if answer.changed and first_opaque(before) is None:
-        return answer._replace(changed=take_inventory(env) != before)
-    return answer
 
 
 def repeat_changes(
@@ -43,7 +31,7 @@ def answers_of_vector_env(request: Request, envs: Any) -> dict[int, Answer]:
     chosen = [index for index in range(envs.num_envs) if request.is_for(index)]
     base = envs.unwrapped
     if isinstance(base, SyncVectorEnv):
-        return {i: answer_for_env(request, base.envs[i], f"env {i}") for i in chosen}
+        return {i: carry_out(request, layers(base.envs[i]), f"env {i}") for i in chosen}
     if len(chosen) < envs.num_envs and request.method != "get_attr":
         raise PPOError(
             f"{request} cannot choose among the envs of a {type(base).__name__}. Leave out "
@@ -53,7 +41,7 @@ def answers_of_vector_env(request: Request, envs: Any) -> dict[int, Answer]:
         return _answers_of_gymnasiums_workers(request, base)
     if isinstance(envs, Simulator):
         return dict.fromkeys(chosen, carry_out(request, [*nested_envs(envs.env)], "the simulator"))
-    return dict.fromkeys(chosen, answer_for_env(request, envs, "the vector env"))
+    return dict.fromkeys(chosen, carry_out(request, layers(envs), "the vector env"))
 
 
 def _answers_of_gymnasiums_workers(request: Request, envs: AsyncVectorEnv) -> dict[int, Answer]:
@@ -67,4 +55,4 @@ def _answers_of_gymnasiums_workers(request: Request, envs: AsyncVectorEnv) -> di
     else:
         method = "get_wrapper_attr" if request.method == "get_attr" else "set_wrapper_attr"
         values = envs.call(method, request.name, *args)
-    return {env: Answer(value, request.method != "get_attr") for env, value in enumerate(values)}
+    return {env: Answer(value) for env, value in enumerate(values)}

@@ -24,7 +24,7 @@ class Change:
 
 @dataclass
 class ChangeLog:
-    """Keeps the changes in order. Past its limits, it forgets some that a later one has renewed.
+    """Keeps the changes in order. Past its limits, it forgets some that a later one supersedes.
 
     The times tell a replay where in an episode each change belongs.
     """
@@ -33,7 +33,8 @@ class ChangeLog:
     clock: int = 0  # the number of times that all envs were stepped or reset
     forgotten_calls: set[str] = field(default_factory=set)  # the methods, by name
     _bytes: int = 0
-    _room: tuple[int, int] = (MOST_CHANGES, _MOST_BYTES)
+    _count_limit: int = MOST_CHANGES
+    _byte_limit: int = _MOST_BYTES
 
     @property
     def latest(self) -> int:
@@ -43,8 +44,8 @@ class ChangeLog:
     def add(self, change: Change) -> None:
         self.changes.append(change)
         self._bytes += len(change.request.pickled)
-        if len(self.changes) > self._room[0] or self._bytes > self._room[1]:
-            self._forget_renewed()
+        if len(self.changes) > self._count_limit or self._bytes > self._byte_limit:
+            self._forget_superseded()
 
     def pending(self, env: int | None, after: int, until: float = math.inf) -> list[Change]:
         """Return the changes of one env or of all, after the number `after`, up to a time.
@@ -68,16 +69,16 @@ class ChangeLog:
             due.append(change)
         return due[::-1]
 
-    def _forget_renewed(self) -> None:
+    def _forget_superseded(self) -> None:
         """Go down to half the limits: forget the oldest values first, and then the oldest calls."""
         newest = {_subject(change.request): change for change in self.changes}
-        renewed = [
-            c
-            for c in self.changes
-            if not (c.stage != "training" or newest[_subject(c.request)] is c)
+        superseded = [
+            change
+            for change in self.changes
+            if change.stage == "training" and newest[_subject(change.request)] is not change
         ]
         forgotten: set[Change] = set()
-        for change in sorted(renewed, key=lambda change: change.request.method == "call"):
+        for change in sorted(superseded, key=lambda change: change.request.method == "call"):
             count = len(self.changes) - len(forgotten)
             if count <= MOST_CHANGES // 2 and self._bytes <= _MOST_BYTES // 2:
                 break
@@ -86,7 +87,9 @@ class ChangeLog:
             if change.request.method == "call":
                 self.forgotten_calls.add(change.request.name)
         self.changes = [change for change in self.changes if change not in forgotten]
-        self._room = max(MOST_CHANGES, 2 * len(self.changes)), max(_MOST_BYTES, 2 * self._bytes)
+        # What cannot be forgotten raises the limits, or this would run at every change.
+        self._count_limit = max(MOST_CHANGES, 2 * len(self.changes))
+        self._byte_limit = max(_MOST_BYTES, 2 * self._bytes)
 
 
 def _subject(request: Request) -> tuple[object, ...]:

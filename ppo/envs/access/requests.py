@@ -33,7 +33,6 @@ class Answer(NamedTuple):
     """One env's answer to a request."""
 
     value: Any = None
-    changed: bool = False  # whether the env may now be other than before
     error: PPOError | None = None
 
 
@@ -47,13 +46,15 @@ def carry_out(request: Request, layers: Sequence[Any], who: str) -> Answer:
         args, kwargs = pickle.loads(request.pickled)
         if request.method == "set_attr":
             _write(owner, name, args[0])
-            return Answer(changed=True)
+            return Answer()
         value = _read(owner, name)
         if request.method == "get_attr":
             return Answer(value)
         if not callable(value):
-            raise _Refusal(f"{name} is a {type(value).__name__}, not a method. Use get_attr.")
-        return Answer(value(*args, **kwargs), changed=True)
+            raise _Refusal(
+                f"{name} is no method, but of type {type(value).__name__}. Use get_attr."
+            )
+        return Answer(value(*args, **kwargs))
     except _Refusal as refusal:
         return Answer(error=PPOError(f"{request} failed in {who}: {refusal}"))
     except Exception as cause:

@@ -27,6 +27,8 @@ class TrainingEnvs:
     ) -> None:
         self._envs, self._on_change, self._warn_once = envs, on_change, warn_once
         self.stage: Stage = "setup"  # which the trainer advances
+        # If saved changes are waiting: the number of the latest change when `resume` returned.
+        self.latest_at_resume: int | None = None
         self._is_closed = False
 
     def __len__(self) -> int:
@@ -34,20 +36,37 @@ class TrainingEnvs:
 
     def get_attr(self, name: str, indices: Indices = None) -> list[Any]:
         """Return each env's value of an attribute."""
-        return self._ask(self._request("get_attr", name, (), {}, indices))
+        request = self._request("get_attr", name, (), {}, indices)
+        if self.stage == "setup" and self.latest_at_resume is not None:
+            raise PPOError(
+                f"{request} came before the resumed run's changes are back in the envs. Call "
+                "train(steps=0) first."
+            )
+        return self._ask(request, remember=False)
 
     def set_attr(self, name: str, value: Any, indices: Indices = None) -> None:
         """Give an attribute of each env a copy of `value`. The attribute must exist."""
-        self._ask(self._request("set_attr", name, (value,), {}, indices))
+        self._ask(self._request("set_attr", name, (value,), {}, indices), remember=True)
 
-    def call(self, name: str, /, *args: Any, indices: Indices = None, **kwargs: Any) -> list[Any]:
-        """Call a method of each env with a copy of the arguments, and return the results."""
+    def call(
+        self,
+        name: str,
+        /,
+        *args: Any,
+        indices: Indices = None,
+        remember: bool = True,
+        **kwargs: Any,
+    ) -> list[Any]:
+        """Call a method of each env with a copy of the arguments, and return the results.
+
+        With `remember=False` it is never made again, as suits a question or the writing of a file.
+        """
         if name in ("step", "reset", "close"):
             raise PPOError(
                 f"training_envs.call({name!r}) would break the episodes under way. Change an "
                 "attribute that the env's next step or reset reads."
             )
-        return self._ask(self._request("call", name, args, kwargs, indices))
+        return self._ask(self._request("call", name, args, kwargs, indices), remember)
 
     # The rest is for the trainer.
 
@@ -58,7 +77,7 @@ class TrainingEnvs:
     def repeat(self, request: Request) -> None:
         """Make a saved change again, now."""
         try:
-            self._ask(request)
+            self._ask(request, remember=True)
         except PPOError as error:
             self._warn_once(f"{NOT_REPEATED} {error}")
 
@@ -68,9 +87,9 @@ class TrainingEnvs:
     def restore(self, saved: Sequence[Change], clock: int, new: Sequence[Change]) -> None:
         """Add a checkpoint's changes to those of this start, and then the `new` values again."""
         made = self.log.changes
-        renewed = [replace(change, clock=clock, stage="training") for change in new]
+        again = [replace(change, clock=clock, stage="training") for change in new]
         log = ChangeLog(clock=clock)
-        for number, change in enumerate([*made, *saved, *renewed], 1):
+        for number, change in enumerate([*made, *saved, *again], 1):
             log.add(replace(change, number=number))
         self._envs.adopt_changes(log, applied=len(made))
         if log.changes:
@@ -108,13 +127,13 @@ class TrainingEnvs:
                 )
         return tuple(map(operator.index, listed))
 
-    def _ask(self, request: Request) -> list[Any]:
+    def _ask(self, request: Request, remember: bool) -> list[Any]:
         if self._is_closed:
             raise PPOError(f"{request} came after the training envs were closed.")
         answers = self._envs.answer(request)
         failed = [answer.error for answer in answers.values() if answer.error is not None]
-        if any(answer.changed for answer in answers.values()):
-            done = tuple(env for env, answer in answers.items() if answer.error is None)
+        done = tuple(env for env, answer in answers.items() if answer.error is None)
+        if remember and done:
             self._record(replace(request, envs=done) if failed else request)
         if failed:
             raise failed[0]
@@ -129,5 +148,6 @@ class TrainingEnvs:
             self._warn_once(
                 f"The envs have been changed over {MOST_CHANGES:,} times, or by large values, so a "
                 f"resumed or restarted env gets only the latest calls of {name}(). That matters if "
-                "each call builds on the one before. training_envs.set_attr has no such limit."
+                "each call builds on the one before. Use set_attr, or for a call that changes "
+                "nothing, remember=False."
             )

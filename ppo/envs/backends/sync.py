@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ppo.arrays import Array, copy, equal, snapshot
 from ppo.config.keys import Config
-from ppo.envs.access.answering import answer_for_env, repeat_changes
+from ppo.envs.access.answering import repeat_changes
 from ppo.envs.access.changes import Change, ChangeLog
 from ppo.envs.access.requests import Answer, Request, carry_out
 from ppo.envs.backend import Backend, NotRestorable, Step
@@ -143,7 +143,7 @@ class SyncBackend(Backend):
         for index, env in enumerate(self.envs):
             if request.is_for(self._first_index + index):
                 number = self._announce(index)
-                answers[number] = answer_for_env(request, env, f"env {number}")
+                answers[number] = carry_out(request, layers(env), f"env {number}")
         return answers
 
     def note_change(self, change: Change) -> None:

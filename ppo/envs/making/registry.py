@@ -18,7 +18,7 @@ from gymnasium.envs.registration import (
 )
 
 from ppo.config.keys import Config
-from ppo.config.references import import_module, import_object
+from ppo.config.references import import_module, import_object, is_placeholder
 from ppo.envs.making import old_gym
 from ppo.envs.making.arguments import typed_arguments
 from ppo.envs.simulators.table import find_task
@@ -46,7 +46,7 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
     env_id = config.env.id
     if env_id is None:
         raise ConfigError("this key is required, for example env.id=CartPole-v1", "env.id")
-    if "<" in env_id:  # as a run records an env function that has no name to import
+    if is_placeholder(env_id):
         raise ConfigError(
             f"the env ({env_id}) was passed from Python and cannot be imported. Pass it again, as "
             "in PPO.resume(run, env=...), or name one with env.id=ID or env.id=module:function",

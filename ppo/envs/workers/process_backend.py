@@ -104,7 +104,7 @@ class ProcessBackend(Backend):
             if request.method != "set_attr" or self.restarts >= self._max_restarts:
                 raise failure
             rows = range(self.num_envs)[self._workers[index].rows]
-            answers |= dict.fromkeys(filter(request.is_for, rows), Answer(changed=True))
+            answers |= dict.fromkeys(filter(request.is_for, rows), Answer())
         return answers
 
     def note_change(self, change: Change) -> None:

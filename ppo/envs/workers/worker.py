@@ -160,7 +160,7 @@ class _Commands:
                 pickled[number] = cloudpickle.dumps(answer)
             except Exception as cause:  # an object's own __reduce__ may raise anything
                 error = PPOError(f"{request} gave a value that cannot leave its worker: {cause}")
-                pickled[number] = pickle.dumps(Answer(None, answer.changed, error))
+                pickled[number] = pickle.dumps(Answer(error=error))
         return pickled
 
     def note_change(self, change: Change) -> None:

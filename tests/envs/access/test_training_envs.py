@@ -1,7 +1,7 @@
 import enum
 import json
 import threading
-from contextlib import closing
+from contextlib import closing, nullcontext
 from pathlib import Path
 
 import gymnasium as gym
@@ -55,7 +55,7 @@ def test_attributes_and_methods_are_reached_through_wrappers(backend):
         (lambda envs: envs.set_attr("level", threading.Lock()), "cannot be copied"),
         (lambda envs: envs.get_attr("level", indices=[2]), "from 0 to 1, not 2"),
         (lambda envs: envs.get_attr("level", indices=[True, False]), "not True"),
-        (lambda envs: envs.call("level"), "level is a int, not a method"),
+        (lambda envs: envs.call("level"), "level is no method, but of type int"),
         (lambda envs: envs.call("reset"), "would break the episodes under way"),
         (lambda envs: envs.set_attr("settings.bonsu", 1), "Did you mean bonus"),
         (lambda envs: envs.set_attr(3, "level"), "takes a name as text"),
@@ -147,9 +147,37 @@ def test_a_scripts_changes_come_before_those_of_on_train_start_in_a_resume_too(a
     resumed = PPO.resume(agent.run_dir)
     if again:
         set_up(resumed)
-    resumed.train(steps=32)
+    with pytest.warns(PPOWarning, match="repeats how the run began") if again else nullcontext():
+        resumed.train(steps=32)
     assert resumed.training_envs.get_attr("level") == [114, 114]
     resumed.close()
+
+
+def test_a_resumed_agent_does_not_show_its_envs_before_they_are_restored():
+    agent = make_agent(LEVELS)
+    agent.train(steps=128)
+    agent.training_envs.set_attr("level", 7)  # after the run's end
+    agent.close()
+    with closing(PPO.resume(agent.run_dir, "ppo.total_steps=256")) as resumed:
+        with pytest.raises(PPOError, match=r"Call train\(steps=0\) first"):
+            resumed.training_envs.get_attr("level")
+        resumed.train(steps=0)
+        assert resumed.training_envs.get_attr("level") == [7, 7]
+
+
+@pytest.mark.filterwarnings("ignore:The resume is inexact")
+@pytest.mark.parametrize(
+    ("keys", "override", "level"),
+    [("env.schedules.level=4", "env.schedules.level=null", 0), ("", "env.kwargs.level=50", 50)],
+)
+def test_an_override_goes_over_a_saved_value(keys, override, level):
+    agent = make_agent(LEVELS, keys)
+    agent.training_envs.set_attr("level", 4)
+    agent.train(steps=32)
+    agent.close()
+    with closing(PPO.resume(agent.run_dir, override)) as resumed:
+        resumed.train(steps=32)
+        assert resumed.training_envs.get_attr("level") == [level] * 2
 
 
 def test_changes_outlast_a_resume_that_loses_the_episodes():
@@ -170,7 +198,7 @@ def test_a_restarted_env_gets_the_changes(backend, fault):
     envs = agent.training_envs
     envs.set_attr("level", 5)
     envs.call("harder")
-    envs.call("write_note", "notes")  # which changes nothing in an env, and so is not repeated
+    envs.call("write_note", "notes", remember=False)
     envs.set_attr("wind.speed", 1, indices=0)
     agent.collect()
     Path("fuse").touch()
