@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 
 from ppo.command import at_least, make_parser, run_command
 from ppo.config.keys import Config
+from ppo.errors import warn
 from ppo.records.atomic import output_path, write_atomically
 from ppo.system.seeding import Stream, derive_seed
 
@@ -52,6 +53,12 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
         _, saved = load_checkpoint(arguments.run, arguments.checkpoint)
         policy, config = load_with_overrides(saved, arguments.overrides)
+        changes = saved["training"].get("env_changes", {}).get("changes")  # which `best` lacks
+        if config.eval.source == "training" and (changes or config.env.schedules):
+            warn(
+                "The run was scored on its training envs, as env.schedules or training_envs had "
+                "changed them. These envs are new ones; give them such values in env.kwargs."
+            )
         with config.origin.locating():
             if arguments.video is not None:
                 _write_video(policy, config, arguments)

@@ -1,14 +1,10 @@
-"""Envs that report a cost, or whose attributes a hook changes, and agents that use them."""
+"""Envs that report a cost, or whose attributes a hook changes. Workers import it without torch."""
 
 import os
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
-import torch
-from torch import nn
-
-from ppo import PPO
 
 
 class Toll(gym.Env):
@@ -102,33 +98,7 @@ class SavedLevels(Levels):
         self.level = state["level"]
 
 
-class Teacher(PPO):
-    """Changes its envs in every way, in mid-episode, and has a stream of its own."""
-
-    def on_train_start(self):
-        self.training_envs.call("harder", by=2)
-        self.training_envs.set_attr("wind.speed", 0.5)
-        self.probe, self.history = nn.Linear(1, 1), []
-
-    def on_iteration_start(self):
-        self.training_envs.set_attr("settings.bonus", np.random.random(), indices=0)
-
-    def compute_critic_rewards(self, rollout, name):
-        if name == "noise":
-            return torch.rand_like(rollout.rewards)
-        return super().compute_critic_rewards(rollout, name)
-
-    def losses(self, batch, output):
-        error = self.probe(output.value[:, None])[:, 0] - batch.infos["level"]
-        return super().losses(batch, output) | {"probe": error.square().mean()}
-
-    def on_iteration_end(self, metrics):
-        self.history.append(self.training_envs.call("harder"))
-        self.training_envs.set_attr("wind.speed", self.iteration / 4)
-        self.scheduled["level_weight"] = -0.1 * self.iteration
-
-
 TAUGHT = (
-    "env.id=tests.costly_envs:Levels agent=tests.costly_envs:Teacher "
+    "env.id=tests.costly_envs:Levels agent=tests.teacher:Teacher "
     "ppo.critics={level: {info_key: level}, noise: {weight: 0.5, gamma: 0.5, episodic: false}}"
 )

@@ -5,6 +5,7 @@ from torch import nn
 
 from ppo import arrays
 from ppo.arrays import Array
+from ppo.assembly.reloading import warn_of_unsaved_tensors
 from ppo.config.defaults import LEAST_NATURE_SIDE
 from ppo.config.keys import ConvLayer
 from ppo.errors import warn
@@ -33,6 +34,7 @@ def take_first_look(policy: Policy, observations: Array) -> None:
     _warn_of_dense_images(policy.network)
     _watch_bytes(policy, observations)
     _warn_of_unused_head(policy.network)
+    warn_of_unsaved_tensors(policy.network)
     _warn_of_unscaled_branches(policy.network, frames)
     scaled_elsewhere = {*policy.part_normalizers, *policy.network.spec.encoded_parts}
     for name, part in _parts_read(policy.network).items():

@@ -97,6 +97,9 @@ def override_saved_config(config: Config, overrides: Overrides) -> Config:
         if key.partition(".")[0] not in ("env", "eval", "python_path"):
             message = "only env and eval keys can change for a trained policy"
             raise ConfigError(message, key, given.origin.places[key])
+    if changed.env.schedules != config.env.schedules and changed.env.schedules:
+        message = "applies to training alone. Give the env that value in env.kwargs"
+        raise ConfigError(message, "env.schedules", given.origin.places.get("env.schedules"))
     with changed.origin.locating():
         require_same_policy(changed, config)
     changed = changed.replace("eval", env=_not_displaced(changed.eval.env, given.origin.places))

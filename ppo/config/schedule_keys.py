@@ -121,7 +121,9 @@ class ScheduleConfig(Section):
         ):
             key = "initial_value" if self.min_value is None else "min_value"
             raise ConfigError(
-                f"min_value ({self.min_value or 0}) is above initial_value ({self.initial_value})",
+                f"min_value ({self.min_value or 0}) is above initial_value ({self.initial_value}). "
+                "This type only falls; a schedule that rises takes points, such as "
+                f"{{points: [[0, {self.initial_value}], [1, {self.min_value or 0}]]}}",
                 key,
             )
         if self.max_value is not None and self.max_value < self.initial_value:

@@ -8,7 +8,7 @@ import torch
 from ppo.config.critic_keys import weight_name
 from ppo.config.keys import Config, Options
 from ppo.config.schedule_keys import schedule_names
-from ppo.errors import ConfigError, nearest, warn
+from ppo.errors import ConfigError, did_you_mean, warn
 from ppo.optim.scheduler import get_scheduler
 
 _BUILT_IN = ("learning_rate", "value_learning_rate", "clip", "entropy_coef", "std")
@@ -45,9 +45,11 @@ class ScheduledValues(dict[str, torch.Tensor]):
         if name in self.schedulers and not isinstance(value, torch.Tensor):
             self[name].detach().fill_(float(value))
             return
-        is_new = name not in self.schedulers and name not in self
-        if is_new and (match := nearest(str(name), self.schedulers, cutoff=0.8)):
-            warn(f"self.scheduled[{name!r}] is not used by ppo. Did you mean {match}?")
+        if name not in self and name not in self.schedulers and not isinstance(value, torch.Tensor):
+            warn(
+                f"ppo does not read self.scheduled[{name!r}].{did_you_mean(name, self.schedulers)} "
+                f"It reads: {', '.join(self.schedulers)}."
+            )
         super().__setitem__(name, cast(torch.Tensor, value))
 
     def step(self) -> None:

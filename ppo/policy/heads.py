@@ -154,6 +154,12 @@ class JointHead(nn.Module):
     ) -> distributions.Joint:
         pairs = zip(self.names, self.heads, strict=True)
         parts = {name: run_head(head, features, entities) for name, head in pairs}
+        for name, part in parts.items():
+            if not isinstance(part, distributions.Distribution):
+                kind = f"{type(part).__module__}.{type(part).__qualname__}"
+                raise PPOError(
+                    f"The head of {name!r} must return a ppo.Distribution, not a {kind}."
+                )
         return distributions.Joint(parts, self.sizes)
 
 

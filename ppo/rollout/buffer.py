@@ -13,6 +13,13 @@ from ppo.policy.network import ActorCritic
 from ppo.rollout.scorer import Scorer, Scores
 
 
+class Infos(dict[str, torch.Tensor]):
+    """The values from `info`, by key. It says what to do about a key that it lacks."""
+
+    def __missing__(self, key: str) -> torch.Tensor:
+        raise KeyError(f"{key} is not kept. Add it to env.info_keys; kept are {list(self)}")
+
+
 @dataclass
 class RewardStream:
     """One of `ppo.critics` over a rollout. All but `raw_rewards` are in the scale of its head."""
@@ -70,7 +77,7 @@ class Rollout:
     viewed_parts: frozenset[str] = field(default=frozenset(), kw_only=True, repr=False)
     # [time, env] for each of `env.info_keys` and each critic's `info_key`: what the step's `info`
     # held, or NaN if it had no such key.
-    infos: dict[str, torch.Tensor] = field(default_factory=dict, kw_only=True)
+    infos: dict[str, torch.Tensor] = field(default_factory=Infos, kw_only=True)
 
     # `score` sets these four.
     # [time, env]: the log-probability of each action.
@@ -116,7 +123,7 @@ class Rollout:
             for name, part in arrays.named(self.observations).items()
         )
         observations = arrays.take(self.observations, parts)
-        infos = {key: arrays.to_device(values, device) for key, values in self.infos.items()}
+        infos = Infos({key: arrays.to_device(kept, device) for key, kept in self.infos.items()})
         return type(self)(observations, **moved, viewed_parts=self.viewed_parts, infos=infos)
 
     def score(self, network: ActorCritic | Scorer) -> None:

@@ -10,7 +10,7 @@ from ppo import arrays
 from ppo.arrays import Array
 from ppo.config.keys import PPOConfig
 from ppo.policy.memory import RecurrentState
-from ppo.rollout.buffer import Rollout
+from ppo.rollout.buffer import Infos, Rollout
 from ppo.rollout.sampling import prioritize
 
 
@@ -78,7 +78,7 @@ class Batch:
             prioritization=prioritize(advantages, rollout.valid, config),
             sequence_length=config.sequence_length or 1,
             transitions=rollout.valid.sum(),
-            infos={key: values.flatten() for key, values in rollout.infos.items()},
+            infos=Infos({key: values.flatten() for key, values in rollout.infos.items()}),
         )
         for name, stream in rollout.critics.items():  # copied, since `refill` writes to them
             batch.critic_old_values[name] = stream.values.flatten().clone()
@@ -146,7 +146,7 @@ class Batch:
         for name, given in vars(new).items():
             old = getattr(self, name)
             if isinstance(given, dict):
-                given = {key: _refilled(old.get(key), values) for key, values in given.items()}
+                given = type(given)((key, _refilled(old.get(key), x)) for key, x in given.items())
             setattr(self, name, _refilled(old, given))
 
     def select(self, indices: torch.Tensor) -> Self:
@@ -154,7 +154,8 @@ class Batch:
         rows: dict[str, Any] = {}
         for name, values in vars(self).items():
             if isinstance(values, dict):
-                rows[name] = {key: part.index_select(0, indices) for key, part in values.items()}
+                chosen = ((key, part.index_select(0, indices)) for key, part in values.items())
+                rows[name] = type(values)(chosen)
             elif values is not None and name not in ("sequence_length", "transitions"):
                 rows[name] = values.index_select(0, indices)
         return replace(self, **rows)

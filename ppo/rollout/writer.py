@@ -11,7 +11,7 @@ from ppo.arrays import Array
 from ppo.envs.backend import Backend, Step
 from ppo.policy.acting import push_frame
 from ppo.rollout.actor import Actor, Decision
-from ppo.rollout.buffer import Rollout
+from ppo.rollout.buffer import Infos, Rollout
 from ppo.system.readback import when_any
 
 
@@ -46,7 +46,7 @@ def allocate_rollout(
         masks=None if actor.masks is None else actor.masks.new_empty((time, *actor.masks.shape)),
         memory=None if memory is None else memory.new_empty((time + 1, *memory.shape)),
         viewed_parts=frozenset(observations) - converted,
-        infos={key: torch.empty_like(flags, dtype=torch.float32) for key in info_keys},
+        infos=Infos({key: torch.empty_like(flags, dtype=torch.float32) for key in info_keys}),
     )
 
 

@@ -26,7 +26,7 @@ FAMILIES = {
 EXAMPLES = sorted((ROOT / "examples").rglob("*.yaml"))
 SHORT = ["ppo.rollout_steps=8", "ppo.epochs=1", "run.device=cuda", "run.engine=graph"]
 SHORT += ["eval.episodes=2", "eval.test_episodes=2", "eval.max_episode_steps=10"]
-SHORT += ["eval.every=0", "run.verbose=false", "run.checkpoint_every=1"]
+SHORT += ["eval.every=0", "eval.target_return=null", "run.verbose=false", "run.checkpoint_every=1"]
 pytestmark = pytest.mark.filterwarnings("ignore:.*(were cut off|never scored|are not scored)")
 
 

@@ -254,9 +254,12 @@ def test_mistakes_are_named(members, overrides, message):
         trained(TOLL, overrides, cls=type("Agent", (PPO,), members))
 
 
-def test_a_misspelt_weight_is_warned_of_and_a_subclasss_own_entry_is_kept():
-    scheduled = make_agent(TOLL).scheduled
-    scheduled["mine"] = scheduled["mine"] = 0.5
+def test_a_misspelt_weight_or_info_key_is_named():
+    agent, rollout = estimated()
     with pytest.warns(PPOWarning, match="Did you mean cost_weight"):
-        scheduled["costs_weight"] = -1
-    assert (scheduled["mine"], scheduled["cost_weight"]) == (0.5, 0)
+        agent.scheduled["costs_weight"] = -1
+    agent.scheduled["costs_weight"] = -2  # it is the subclass's own entry now
+    assert (agent.scheduled["costs_weight"], agent.scheduled["cost_weight"]) == (-2, 0)
+    for holder in rollout, agent.samples.select(torch.arange(2)):
+        with pytest.raises(KeyError, match=r"env.info_keys.*parts.cost"):
+            holder.infos["cost"]

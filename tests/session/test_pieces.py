@@ -81,7 +81,11 @@ def test_an_interrupt_pauses_a_piece():
 def test_a_signal_during_a_pieces_closing_save_is_not_lost(monkeypatch):
     agent = make_agent()
     agent.train(steps=32)
-    monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+
+    def signal_in_the_next_save(metrics):
+        monkeypatch.setattr(os, "fsync", lambda descriptor: signal.raise_signal(signal.SIGTERM))
+
+    agent.on_iteration_end = signal_in_the_next_save
     with pytest.raises(KeyboardInterrupt):
         agent.train(steps=32)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)

@@ -60,7 +60,7 @@ def test_a_nested_module_learns_and_resumes_as_one_in_an_attribute_does(place):
 def test_nested_modules_are_moved_to_the_networks_device_without_an_agent():
     network = make_agent().network.to("meta")
     owner = SimpleNamespace(heads={"cost": [Heads(nn.Linear(1, 1))]})
-    modules = AgentModules(Namespace(owner), network, is_subclass=True)
+    modules = AgentModules(Namespace(owner), network, runs_users_code=True)
     optimizer = torch.optim.SGD(modules.parameter_groups((1e-3, 1e-3)))
     modules.complete(optimizer)
     layer = owner.heads["cost"][0].cost

@@ -3,7 +3,7 @@
 import inspect
 import pickle
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Literal, NamedTuple
 
 from ppo.envs.layers import UNUSED_NAME
@@ -38,13 +38,14 @@ class Answer(NamedTuple):
 
 def carry_out(request: Request, layers: Sequence[Any], who: str) -> Answer:
     """Carry out a request on an env's `layers`, outermost first. `who` names it in an error."""
-    first, *rest = request.name.split(".")
     try:
-        owner, name = _owner(layers, first, request.method == "set_attr"), first
-        for inner in rest:
-            owner, name = _read(owner, name), inner
+        owner, name = _locate(request, layers)
         args, kwargs = pickle.loads(request.pickled)
         if request.method == "set_attr":
+            is_record = isinstance(owner, dict) or is_dataclass(owner)
+            if is_record and _locate(request, layers)[0] is not owner:
+                whole = request.name.rpartition(".")[0]
+                raise _Refusal(f"{whole} gives a new copy each time, so set all of it instead.")
             _write(owner, name, args[0])
             return Answer()
         value = _read(owner, name)
@@ -61,6 +62,23 @@ def carry_out(request: Request, layers: Sequence[Any], who: str) -> Answer:
         error = PPOError(f"{request} failed in {who}: {describe_failure(cause)}")
         error.__cause__ = cause
         return Answer(error=error)
+
+
+def is_shared(request: Request, first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Whether a request leads to one and the same object in the layers of two envs."""
+    try:
+        return _locate(request, first)[0] is _locate(request, second)[0]
+    except Exception:  # carrying it out will report that
+        return False
+
+
+def _locate(request: Request, layers: Sequence[Any]) -> tuple[Any, str]:
+    """Follow a request's dots, and return the last object with the name in it."""
+    name, *rest = request.name.split(".")
+    owner = _owner(layers, name, to_write=request.method == "set_attr" and not rest)
+    for inner in rest:
+        owner, name = _read(owner, name), inner
+    return owner, name
 
 
 class _Refusal(Exception):

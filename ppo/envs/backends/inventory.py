@@ -45,6 +45,8 @@ _WITHOUT_STATE = (
 )
 # Wrappers that only watch the env.
 _WATCHERS = {"PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "RecordVideo"}
+# The helpers of our own wrapper, which hold nothing of the env.
+_OUR_READERS = ("ActionRepeat._masks", "ActionRepeat._infos")
 # Simulators that a seeded reset is known to clear, and envs that build theirs anew at each reset.
 _CLEARED_BY_RESET = {"MjData", "ALEInterface"}
 _REBUILT_BY_RESET = {"gymnasium.envs.box2d.lunar_lander"}
@@ -81,7 +83,8 @@ def take_inventory(env: gym.Env[Any, Any]) -> Inventory:
 
 def first_change(before: Inventory, now: Inventory) -> str | None:
     """Name an attribute that differs. One that only one of them has does so too."""
-    return next((name for name in before | now if before.get(name) != now.get(name)), None)
+    names = (name for name in before | now if not name.startswith(_OUR_READERS))
+    return next((name for name in names if before.get(name) != now.get(name)), None)
 
 
 def first_opaque(inventory: Inventory) -> str | None:

@@ -13,7 +13,7 @@ from ppo.arrays import Array, copy, equal, snapshot
 from ppo.config.keys import Config
 from ppo.envs.access.answering import repeat_changes
 from ppo.envs.access.changes import Change, ChangeLog
-from ppo.envs.access.requests import Answer, Request, carry_out
+from ppo.envs.access.requests import Answer, Request, carry_out, is_shared
 from ppo.envs.backend import Backend, NotRestorable, Step
 from ppo.envs.backends.conventions import explain, switch_off_checker, unpack_reset, unpack_step
 from ppo.envs.backends.replay import ReplayLog
@@ -139,6 +139,13 @@ class SyncBackend(Backend):
 
     def answer(self, request: Request) -> dict[int, Answer]:
         self._catch_up_all()
+        is_inner_write = request.method == "set_attr" and "." in request.name and self.num_envs > 1
+        if is_inner_write and is_shared(request, layers(self.envs[0]), layers(self.envs[1])):
+            self._warn_once(
+                f"{request} writes to an object that the envs share, as a class attribute or a "
+                "default argument is. So it reaches all envs of this process, those of evaluation "
+                "included. Build that object in the env's __init__."
+            )
         answers = {}
         for index, env in enumerate(self.envs):
             if request.is_for(self._first_index + index):

@@ -1,5 +1,6 @@
 """Finding the env and the wrappers that a config names. Nothing here imports torch."""
 
+import copy
 import dataclasses
 import importlib.util
 import os
@@ -121,7 +122,8 @@ def creator_of(source: EnvSpec | Callable[..., Any]) -> Callable[..., Any] | Non
 def construct(factory: Callable[..., Any], key: str, kwargs: dict[str, Any], *args: Any) -> Any:
     """Call an env's or a wrapper's constructor, and blame the config key `key` if it refuses."""
     try:
-        return factory(*args, **kwargs)
+        # Copied, or a dict among them would be one object in all envs and in the config.
+        return factory(*args, **copy.deepcopy(kwargs))
     except ConfigError:  # from a simulator's task, which names the key itself
         raise
     except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:

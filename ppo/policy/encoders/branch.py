@@ -81,6 +81,13 @@ class BranchEncoder(nn.Module):
                 f"{_describe(features)}",
                 self.branch.config_key,
             )
+        lone = self({key: part[:1] for key, part in blank.items()})
+        if lone.ndim != 2:
+            raise ConfigError(
+                f"{name} gave {_describe(lone)} for a batch of 1, and not [1, width]. Give "
+                "squeeze() the axis to remove",
+                self.branch.config_key,
+            )
         return int(features.shape[1])
 
     def _find_entity_size(self, blank: Mapping[str, Tensor]) -> int | None:

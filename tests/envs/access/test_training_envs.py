@@ -1,6 +1,7 @@
 import enum
 import json
 import threading
+import warnings
 from contextlib import closing, nullcontext
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 from ppo import PPO, ConfigError, PPOError, PPOWarning
+from ppo.__main__ import main
 from ppo.envs.access import changes
 from tests.costly_envs import TAUGHT, Levels
 from tests.crashes import crashed, resumes_exactly
@@ -18,6 +20,7 @@ from tests.harness import checkpoint, column, make_agent, needs, read_json, trai
 
 LEVELS = "env.id=tests.costly_envs:Levels"
 WRAPPED = f"{LEVELS} env.wrappers=[RecordEpisodeStatistics] env.action_repeat=2"
+SHORT_RIDES = "env.kwargs.max_episode_steps=40"
 WORKERS = "env.backend=process env.workers=2"
 
 
@@ -272,3 +275,41 @@ def test_a_schedule_sets_its_attribute_before_each_iteration_and_not_in_evaluati
 def test_a_schedule_for_what_the_env_lacks_is_refused_before_the_run():
     with pytest.raises(ConfigError, match=r"env.schedules.Level: .*Did you mean level\?"):
         make_agent(LEVELS, "env.schedules.Level=2")
+
+
+class Tuned(Levels):
+    common = {"bonus": 0}  # noqa: RUF012
+
+    def __init__(self, settings):
+        super().__init__()
+        self.settings = settings
+
+    @property
+    def copied(self):
+        return dict(self.settings)
+
+
+def test_each_env_has_its_own_arguments_and_a_shared_or_copied_object_is_named():
+    agent = make_agent("env.kwargs.settings.bonus=0", env=Tuned)
+    envs = agent.training_envs
+    envs.set_attr("settings.bonus", 9, indices=0)
+    assert envs.get_attr("settings.bonus") == [9, 0]
+    assert agent.config.env.kwargs == {"settings": {"bonus": 0}}
+    assert agent.evaluate().reward_per_step < 1
+    with pytest.warns(PPOWarning, match="an object that the envs share"):
+        envs.set_attr("common.bonus", 0)
+    with pytest.raises(PPOError, match="copied gives a new copy each time"):
+        envs.set_attr("copied.bonus", 1)
+
+
+def test_evaluate_says_that_it_does_not_follow_a_schedule(capsys):
+    run = str(trained(LEVELS, "env.schedules.level=3 eval.source=training").run_dir)
+    assert main(["evaluate", run, "env.schedules.level=5"]) == 2
+    assert "applies to training alone" in capsys.readouterr().err
+    with warnings.catch_warnings(action="always"):
+        assert main(["evaluate", run]) == 0
+    assert "These envs are new ones" in capsys.readouterr().err
+
+
+def test_a_repeated_action_with_masks_and_a_critic_resumes_exactly():
+    resumes_exactly("env.id=Taxi env.action_repeat=2 ppo.critics.p.info_key=prob", SHORT_RIDES)

@@ -1,0 +1,71 @@
+"""Checking that a custom network's weights and buffers are all that `load_policy` needs."""
+
+import numpy as np
+import torch
+from torch import nn
+
+from ppo import arrays
+from ppo.errors import warn
+from ppo.policy.network import ActorCritic
+from ppo.system.seeding import isolated_randomness
+
+
+def warn_of_unsaved_tensors(network: ActorCritic) -> None:
+    """Warn of a random tensor in a plain attribute, which a loaded policy would draw anew.
+
+    Two more copies of the network show that: under other seeds, with the same state dict.
+    """
+    if not network.has_own_code or not _plain_tensors(network):
+        return
+    copies = []
+    for seed in 0, 1:
+        with isolated_randomness(seed):
+            copies.append(type(network)(network.spec))
+    first, second = map(_plain_tensors, copies)
+    differing = [name for name in first if name in second and not _same(first[name], second[name])]
+    if not differing:
+        return
+    for copy in copies:
+        copy.load_state_dict(network.state_dict())
+    if not _same(*map(_behaviour, copies)):  # or else they only keep a result of the last pass
+        warn(
+            f"network.{differing[0]} is a random tensor or array in a plain attribute, so "
+            "load_policy, ppo evaluate and ppo export would get another one, and act differently. "
+            "Make it a buffer, with register_buffer or nn.Buffer."
+        )
+
+
+def _plain_tensors(network: nn.Module) -> dict[str, torch.Tensor]:
+    """Return the tensors and the arrays of numbers that are neither parameters nor buffers."""
+    found = {}
+    for prefix, module in network.named_modules():
+        for name, value in vars(module).items():
+            if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+                value = torch.tensor(value.astype(float))
+            if isinstance(value, torch.Tensor):
+                found[f"{prefix}.{name}".lstrip(".")] = value
+    return found
+
+
+@torch.no_grad()
+def _behaviour(network: ActorCritic) -> torch.Tensor:
+    """Return the network's likeliest actions on fixed states, with their log-probabilities."""
+    spec, count = network.spec, 4
+    with isolated_randomness(0):
+        states = spec.preprocessor.blank(count, spec.config.env.markov_length)
+        states = arrays.each(_scrambled, states)
+        memory = None if network.memory is None else torch.zeros(count, network.memory.size)
+        distribution, _ = network.eval().decide(states, None, memory)
+    actions = distribution.mode
+    return torch.cat([distribution.log_prob(actions), actions.flatten().float()])
+
+
+def _scrambled(blank: torch.Tensor) -> torch.Tensor:
+    """Return numbers that are not 0, on which a matrix has an effect. Ids stay as they are."""
+    if blank.is_floating_point():
+        return torch.rand(blank.shape)
+    return torch.ones_like(blank) if blank.dtype == torch.uint8 else blank
+
+
+def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool(first.isclose(second, 0, 0, equal_nan=True).all())
