@@ -251,4 +251,4 @@ def test_the_example_notebook_runs(tmp_path):
     assert read_json(run)["status"] == "finished"
     assert read_json(run)["final"]["mean_return"] > 100  # a random policy gets 22
     assert "probe/value_upright" in events(run).Tags()["scalars"]
-    assert all(Path(name).is_file() for name in ("policy.pt", "policy.onnx", "episode.gif"))
+    assert all(Path(name).is_file() for name in ("policy.pt", "policy.pt2", "episode.gif"))

@@ -56,7 +56,14 @@ def test_a_family_of_options(cuda, family, capsys):
     check_train_resume_and_evaluate(tiny_config(FAMILIES[family]), capsys)
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def example_case(path):
+    """On the emulated GPU, the family of critics and changed envs stands for three examples."""
+    repeats = path.stem in ("curriculum", "lagrangian", "rnd") and not torch.cuda.is_available()
+    marks = [pytest.mark.soak] if repeats else []
+    return pytest.param(path, marks=marks, id=f"{path.parent.name}/{path.stem}")
+
+
+@pytest.mark.parametrize("example", [example_case(path) for path in EXAMPLES])
 def test_an_example(cuda, example, capsys):
     check_train_resume_and_evaluate(load_config(example, ["ppo.minibatch_size=32"]), capsys)
 

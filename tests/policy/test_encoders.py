@@ -275,6 +275,7 @@ def test_an_error_names_its_key(entries, options, key, message):
     assert caught.value.key == f"network.{key}"
 
 
+@pytest.mark.soak  # a pointer's resume, in test_own_heads.py, has memory and stacks too
 def test_a_resume_is_exact_with_text_masks_memory_and_stacks():
     entries = {"view.lamps": CNN, "order": own("Dense")}
     options = "network.memory=gru env.markov_length=2 ppo.sequence_length=4"
