@@ -242,7 +242,6 @@ def test_an_export_takes_no_other_overrides(runs, capsys):
 
 
 @needs("matplotlib")
-@needs("onnxruntime")
 def test_the_example_notebook_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/notebook.ipynb", as_version=4)
     assert not any(cell.get("outputs") for cell in notebook.cells)
