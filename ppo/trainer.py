@@ -99,7 +99,9 @@ class PPO:
         train on for only so many, and leave everything open for another call.
         """
         parts, progress = self.__parts, self.__progress
-        session = self.__session = self.__session or Session(parts, self.__saved_run, self.close)
+        session = self.__session = self.__session or Session(
+            parts, self.__saved_run, self.close, lambda: self.config.ppo.total_steps
+        )
         with parts.hardware.in_use(), session.training(steps):
             if not session.has_begun:
                 self.__begin(session, in_pieces=steps is not None)

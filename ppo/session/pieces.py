@@ -1,6 +1,7 @@
 """Training in pieces: how far each call of `train` goes, and what is kept between two calls."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -17,17 +18,17 @@ class Pieces:
     """Adds up the steps that have been asked for.
 
     Training takes whole rollouts. What one piece takes too much, the next takes less, so that
-    pieces end where a single call for their sum would.
+    pieces end where a single call for their sum would. `total_steps` gives the run's length.
     """
 
-    def __init__(self, progress: Progress, total_steps: int) -> None:
+    def __init__(self, progress: Progress, total_steps: Callable[[], int]) -> None:
         self._progress, self._total = progress, total_steps
         self._goal: float = progress.steps
         self._warned_of_end = False
 
     @property
     def is_run_over(self) -> bool:
-        return self._progress.steps >= self._total or self._progress.stopping
+        return self._progress.steps >= self._total() or self._progress.stopping
 
     @property
     def is_piece_over(self) -> bool:
@@ -44,8 +45,8 @@ class Pieces:
             raise ConfigError(f"steps is a whole number, 0 or more, not {steps!r:.80}") from None
         if self._progress.stopping:
             self._warn_of_end(f"The run was stopped at step {self._progress.steps:,}")
-        elif self._goal > self._total:
-            self._warn_of_end(f"The run ends at ppo.total_steps ({self._total:,})")
+        elif self._goal > self._total():
+            self._warn_of_end(f"The run ends at ppo.total_steps ({self._total():,})")
 
     def cut_short(self) -> None:
         """Give up the rest of the piece under way."""

@@ -38,10 +38,17 @@ STARTING_PATIENCE = 3.0  # seconds that the evaluation before training may take
 class Session:
     """Manages an agent's calls of `train`. However one ends, it leaves a run that can be resumed.
 
-    `saved` is the run to go on with, if any, and `close` is called at the very end.
+    `saved` is the run to go on with, if any, and `close` is called at the very end. `total_steps`
+    reads the agent's own config, which a subclass may replace.
     """
 
-    def __init__(self, parts: Parts, saved: SavedRun | None, close: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        parts: Parts,
+        saved: SavedRun | None,
+        close: Callable[[], None],
+        total_steps: Callable[[], int],
+    ) -> None:
         self._parts, self._saved, self._close = parts, saved, close
         self._config, self._progress, self._ranks = parts.config, parts.progress, parts.ranks
         self._validator = Validator(parts.evaluator, parts.collector, parts.config, parts.ranks)
@@ -51,7 +58,7 @@ class Session:
         self._every = parts.config.eval.every if self._evaluates else 0
         self._folder = saved.folder if saved else None  # rank 0 alone holds it
         self._cleanup, self._signals = ExitStack(), Signals()
-        self.pieces = Pieces(parts.progress, parts.config.ppo.total_steps)
+        self.pieces = Pieces(parts.progress, total_steps)
         self._interludes = Interludes()
         self._latest_saved_change = 0  # of the envs, as of the last pause
         self.has_begun = self._finished = False

@@ -9,7 +9,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ppo import PPO, ConfigError, PPOError, PPOWarning, load_policy
+from ppo import PPO, ConfigError, PPOError, PPOWarning, load_config, load_policy
 from ppo.__main__ import main
 from tests.costly_envs import TAUGHT
 from tests.crashes import BASE, differences
@@ -184,3 +184,11 @@ def test_the_new_names_yield_to_a_subclass_and_to_a_later_mixin():
 
     agent = trained(cls=Older)
     assert (agent.export(), agent.run_log, agent.training_envs) == ("mine", Mixin.run_log, [1])
+
+
+def test_a_run_follows_the_budget_of_a_config_that_a_hook_has_replaced():
+    class Shorter(PPO):
+        def on_iteration_start(self):
+            self.config = load_config(self.config, "ppo.total_steps=64")
+
+    assert trained(cls=Shorter).steps == 64
