@@ -7,6 +7,7 @@ from torch import nn
 from ppo import arrays
 from ppo.errors import warn
 from ppo.policy.network import ActorCritic
+from ppo.records.serialization import same_plain
 from ppo.system.seeding import isolated_randomness
 
 
@@ -22,12 +23,14 @@ def warn_of_unsaved_tensors(network: ActorCritic) -> None:
         with isolated_randomness(seed):
             copies.append(type(network)(network.spec))
     first, second = map(_plain_tensors, copies)
-    differing = [name for name in first if name in second and not _same(first[name], second[name])]
+    differing = [
+        name for name in first if name in second and not same_plain(first[name], second[name])
+    ]
     if not differing:
         return
     for copy in copies:
         copy.load_state_dict(network.state_dict())
-    if not _same(*map(_behaviour, copies)):  # or else they only keep a result of the last pass
+    if not same_plain(*map(_behaviour, copies)):  # or else they only keep a result of the last pass
         warn(
             f"network.{differing[0]} is a random tensor or array in a plain attribute, so "
             "load_policy, ppo evaluate and ppo export would get another one, and act differently. "
@@ -65,7 +68,3 @@ def _scrambled(blank: torch.Tensor) -> torch.Tensor:
     if blank.is_floating_point():
         return torch.rand(blank.shape)
     return torch.ones_like(blank) if blank.dtype == torch.uint8 else blank
-
-
-def _same(first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first.shape == second.shape and bool(first.isclose(second, 0, 0, equal_nan=True).all())

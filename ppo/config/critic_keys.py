@@ -19,8 +19,8 @@ class CriticConfig(Section):
     """The `info` key that holds the stream; dots reach into nested dicts. Null: a subclass's
     `compute_critic_rewards` supplies it."""
     weight: Schedule = 0.0
-    """What one unit of the stream is worth in the env's reward: -1 makes it a cost. At 0 it is only
-    estimated and logged."""
+    """What one unit of the stream is worth in the env's reward: -1 makes it a cost. At 0 it does
+    not enter the policy's loss."""
     gamma: Fraction | None = None
     """Discount per agent step; null: as `ppo.gamma`."""
     gae_lambda: Fraction | None = None

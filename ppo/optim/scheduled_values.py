@@ -45,7 +45,7 @@ class ScheduledValues(dict[str, torch.Tensor]):
         if name in self.schedulers and not isinstance(value, torch.Tensor):
             self[name].detach().fill_(float(value))
             return
-        if name not in self and name not in self.schedulers and not isinstance(value, torch.Tensor):
+        if name not in self and not isinstance(value, torch.Tensor):
             warn(
                 f"ppo does not read self.scheduled[{name!r}].{did_you_mean(name, self.schedulers)} "
                 f"It reads: {', '.join(self.schedulers)}."

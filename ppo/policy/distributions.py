@@ -270,7 +270,12 @@ class Joint(Distribution):
         return torch.cat([raw.reshape(-1, size).float() for raw, size in pairs], -1)
 
 
+def parts_of(distribution: Distribution) -> dict[str, Distribution]:
+    """Return the distribution of each part of an action, by the part's name."""
+    return distribution.parts if isinstance(distribution, Joint) else {"": distribution}
+
+
 def continuous_stds(distribution: Distribution) -> list[Tensor]:
     """Return the std of each Box part of the action."""
-    parts = distribution.parts.values() if isinstance(distribution, Joint) else [distribution]
+    parts = parts_of(distribution).values()
     return [part.std for part in parts if isinstance(part, Gaussian | Beta)]

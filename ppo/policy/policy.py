@@ -13,11 +13,11 @@ from ppo.arrays import Array
 from ppo.diagnostics.nan_report import nan_error
 from ppo.errors import ConfigError, PPOError, did_you_mean, warn
 from ppo.policy.acting import Past, acting_step, clear_memory, push_frame, widen_past
-from ppo.policy.distributions import Distribution
+from ppo.policy.distributions import Distribution, parts_of
 from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
-from ppo.policy.probabilities import parts_of, probability_table
+from ppo.policy.probabilities import probability_table
 from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.bounds import bound_limit
 from ppo.spaces.byte_watch import ByteWatch

@@ -4,14 +4,9 @@ from typing import Any
 
 from ppo import arrays
 from ppo.errors import PPOError
-from ppo.policy.distributions import Distribution, Joint
+from ppo.policy.distributions import Distribution
 from ppo.spaces.actions import raw_size
 from ppo.spaces.kinds import Space, choices
-
-
-def parts_of(distribution: Distribution) -> dict[str, Distribution]:
-    """Return the distribution of each part of an action, by the part's name."""
-    return distribution.parts if isinstance(distribution, Joint) else {"": distribution}
 
 
 def probability_table(distribution: Distribution, space: Space) -> Any:

@@ -37,8 +37,7 @@ class Critic:
     @property
     def scale(self) -> Tensor:
         """The size, in the stream's own units, of one unit of what its head learns."""
-        std = self.scaler.moments.std
-        return std if self._normalizes else torch.ones_like(std)
+        return _scale_of(self.scaler, self._normalizes)
 
     def scaled(self, rewards: Tensor, rollout: Rollout) -> Tensor:
         """Learn the scale from one rollout's rewards, and return them in that scale."""
@@ -151,8 +150,7 @@ class Critics:
         return [stream.rewards for name, stream in rollout.critics.items() if self._weight(name)]
 
     def _reward_scale(self) -> Tensor:
-        std = self._reward_scaler.moments.std
-        return std if self._ppo.normalize_rewards else torch.ones_like(std)
+        return _scale_of(self._reward_scaler, self._ppo.normalize_rewards)
 
     def _weight(self, name: str) -> Tensor:
         weight = self._scheduled[weight_name(name)].detach()
@@ -160,6 +158,12 @@ class Critics:
             message = f"a hook has set it to {weight}, but it must be one finite number"
             raise ConfigError(message, f"ppo.critics.{name}.weight")
         return weight.reshape(()).to(self._reward_scaler.returns)
+
+
+def _scale_of(scaler: RewardScaler, is_used: bool) -> Tensor:
+    """Return what a scaler divides rewards by, or 1 if it is not used."""
+    std = scaler.moments.std
+    return std if is_used else torch.ones_like(std)
 
 
 def value_errors(values: Tensor, old: Tensor, returns: Tensor, clip: float | None) -> Tensor:

@@ -1,6 +1,6 @@
 """The files that an agent writes on request: its policy, an export and a video.
 
-Each leaves the training as it is. Under torchrun, rank 0 alone writes.
+Only a video in borrowed training envs disturbs the training. Under torchrun, rank 0 alone writes.
 """
 
 import dataclasses

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from ppo.diagnostics.nan_report import DIVERGED, nan_error
 from ppo.errors import NonFiniteError, warn
-from ppo.policy.distributions import Bernoulli, Categorical, Distribution, Joint, continuous_stds
+from ppo.policy.distributions import Bernoulli, Categorical, Distribution, continuous_stds, parts_of
 from ppo.policy.network import Output
 from ppo.rollout.advantages import explained_variance
 from ppo.rollout.buffer import Rollout
@@ -116,9 +116,8 @@ def _entropy_share(distribution: Distribution) -> float | None:
 
     It is None if there is nothing to choose.
     """
-    parts = distribution.parts.values() if isinstance(distribution, Joint) else [distribution]
     entropy = most = 0.0
-    for part in parts:
+    for part in parts_of(distribution).values():
         if isinstance(part, Categorical):
             most += float((part.logits > _LEAST_LEGAL_LOGIT).sum(-1).clamp(min=1).log().sum())
         elif isinstance(part, Bernoulli):
