@@ -83,6 +83,15 @@ def play(env: gym.Env, act: Act, seed: int) -> float:
     return total
 
 
+def mean_score(env_id: str, act: Act, episodes: int) -> float:
+    """Play the test episodes, which are the same for every policy, on the plain env."""
+    with gym.make(env_id) as env:
+        limited = env
+        if env.spec.max_episode_steps is None:
+            limited = gym.wrappers.TimeLimit(env, _TIME_LIMIT)
+        return statistics.fmean(play(limited, act, _FIRST_TEST_SEED + n) for n in range(episodes))
+
+
 def measure(env_id: str, trainer: str, seed: int) -> store.Result:
     """Train once and score the final policy, on the same episodes for both trainers.
 
@@ -91,9 +100,7 @@ def measure(env_id: str, trainer: str, seed: int) -> store.Result:
     (steps, episodes), began = ENVS[env_id], time.time()
     act, curve = TRAINERS[trainer](env_id, steps, seed, began)
     seconds = time.time() - began
-    limit = gym.spec(env_id).max_episode_steps or _TIME_LIMIT
-    with gym.make(env_id, max_episode_steps=limit) as env:
-        score = statistics.fmean(play(env, act, _FIRST_TEST_SEED + n) for n in range(episodes))
+    score = mean_score(env_id, act, episodes)
     return store.Result(env_id, trainer, seed, steps, score, seconds, curve)
 
 

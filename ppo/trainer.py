@@ -280,8 +280,7 @@ class PPO:
             rollout.next_values,
             rollout.terminated,
             rollout.truncated,
-            self.config.ppo.gamma,
-            self.config.ppo.gae_lambda,
+            *self.__parts.horizon.discounts(self.config.ppo),  # ppo.gamma and ppo.gae_lambda
         )
         return advantages, advantages + rollout.values
 

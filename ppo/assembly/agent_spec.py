@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from ppo.config.defaults import fill
 from ppo.config.keys import Config, Options
 from ppo.config.loading import ConfigSource, load_config
 from ppo.config.references import import_object, reference_to
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, warn
 from ppo.policy.network import ActorCritic
 
 Agent = TypeVar("Agent")
@@ -21,6 +22,8 @@ class AgentSpec:
     subclass: type | None = None  # None for PPO itself
     has_own_estimate: bool = False  # whether it overrides how advantages are estimated
     has_own_streams: bool = False  # whether it overrides `compute_critic_rewards`
+    has_own_rewards: bool = False  # whether it overrides `compute_rewards`
+    has_own_optimizer: bool = False  # whether it overrides `build_optimizer`
 
 
 def describe_agent(kind: Any, base: Any) -> AgentSpec:
@@ -28,12 +31,39 @@ def describe_agent(kind: Any, base: Any) -> AgentSpec:
     for name, required in ("network_class", ActorCritic), ("Options", Options):
         if not (isinstance(value := getattr(kind, name), type) and issubclass(value, required)):
             raise ConfigError(f"{kind.__name__}.{name} must be a subclass of {required.__name__}")
-    own_estimate = (
-        kind.compute_advantages is not base.compute_advantages or kind.estimate is not base.estimate
+
+    def overrides(name: str) -> bool:
+        return getattr(kind, name) is not getattr(base, name)
+
+    return AgentSpec(
+        kind.network_class,
+        kind.Options,
+        subclass=None if kind is base else kind,
+        has_own_estimate=overrides("compute_advantages") or overrides("estimate"),
+        has_own_streams=overrides("compute_critic_rewards"),
+        has_own_rewards=overrides("compute_rewards"),
+        has_own_optimizer=overrides("build_optimizer"),
     )
-    own_streams = kind.compute_critic_rewards is not base.compute_critic_rewards
-    subclass = None if kind is base else kind
-    return AgentSpec(kind.network_class, kind.Options, subclass, own_estimate, own_streams)
+
+
+def fit_to_agent(agent: AgentSpec, config: Config) -> Config:
+    """Turn off the defaults that could work against a subclass's own code."""
+    # An estimate of the user's may count on being called once per rollout.
+    if agent.has_own_estimate and config.ppo.recompute_advantages is None:
+        config = config.replace("ppo", recompute_advantages=False)
+    if agent.has_own_estimate or agent.has_own_rewards:  # these may read ppo.gamma
+        if config.ppo.extend_horizon:
+            warn(
+                "ppo.extend_horizon does not change self.config.ppo.gamma or gae_lambda. Where "
+                "your subclass reads those, it keeps the shorter horizon."
+            )
+        config = fill(config, "ppo", extend_horizon=False)
+    has_own_network = agent.network_class is not ActorCritic
+    if has_own_network:  # which may count on the critic's width
+        config = fill(config, "network", value=None)
+    if has_own_network or agent.has_own_optimizer:  # pretrained weights, or a decay of its own
+        config = fill(config, "ppo", weight_decay=0.0)
+    return config
 
 
 def check_critics_are_fed(agent: AgentSpec, config: Config) -> None:
@@ -62,9 +92,6 @@ def record_agent(agent: AgentSpec, config: Config) -> Config:
     """Name the subclass in the config, so that the saved run knows what trained it."""
     if agent.subclass is None:
         return config
-    # An estimate of the user's may count on being called once per rollout.
-    if agent.has_own_estimate and config.ppo.recompute_advantages is None:
-        config = config.replace("ppo", recompute_advantages=False)
     reference, config = reference_to(agent.subclass, config)
     if config.agent is not None and config.agent != reference:
         named = import_object(config.agent, "agent", config.python_path)

@@ -13,6 +13,7 @@ from ppo.errors import ConfigError
 from ppo.optim.flat_adam import gradient_step_for
 from ppo.optim.learning_rate import LearningRates
 from ppo.optim.split_step import SplitStep
+from ppo.optim.weight_decay import WeightDecay
 from ppo.subclassing.modules import AgentModules
 from ppo.update.learner import Learner
 from ppo.update.review import UpdateReview
@@ -35,11 +36,14 @@ def build_learner(
     `settings` gives the Python values that our part of the step reads.
     """
     config, ranks, choice = parts.config, parts.ranks, parts.engine_choice
-    gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks)
+    decay = WeightDecay.of(parts.policy.network, config.ppo.weight_decay)
+    gradient_step = gradient_step_for(optimizer, config.ppo.max_grad_norm, ranks, decay)
     replays, after_step = ENGINES[choice.name].replays, None
     can_split = ends_with_gradient_step and ranks.size == 1 and parts.hardware.device.type == "cpu"
     if replays and gradient_step.obstacle and can_split:
-        gradient_step = SplitStep(optimizer, config.ppo.max_grad_norm, lambda: engine.replays)
+        gradient_step = SplitStep(
+            optimizer, config.ppo.max_grad_norm, lambda: engine.replays, decay
+        )
         after_step = gradient_step.finish
     ranks.connect(parts.hardware.device)
     ranks.broadcast_from_rank0(modules.shared_tensors())

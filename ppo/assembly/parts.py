@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ppo.assembly.agent_spec import AgentSpec, check_critics_are_fed, record_agent
+from ppo.assembly.agent_spec import AgentSpec, check_critics_are_fed, fit_to_agent, record_agent
 from ppo.assembly.engine_choices import choose_engines
 from ppo.assembly.evaluating import build_evaluator, check_eval_source
 from ppo.assembly.first_look import take_first_look
@@ -46,6 +46,7 @@ from ppo.records.run_folder import check_folder_is_free
 from ppo.records.run_log import RunLog
 from ppo.rollout.collector import Collector, first_seed
 from ppo.rollout.critics import Critics
+from ppo.rollout.horizon import Horizon
 from ppo.rollout.scorer import Scorer
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.ranks import Ranks
@@ -70,6 +71,7 @@ class Parts:
     reward_scaler: RewardScaler
     scheduled: ScheduledValues
     critics: Critics
+    horizon: Horizon
     training_envs: TrainingEnvs
     env_schedules: EnvSchedules
     run_log: RunLog
@@ -113,6 +115,7 @@ def assemble(
         options = validate(agent.options_class, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
         config, parent = _with_parent(config)
+        config = fit_to_agent(agent, config)
         check_rollout_fits(config, ranks.size)
 
         claim_gpu(config.run.device, ranks.size)
@@ -175,6 +178,7 @@ def assemble(
             reward_scaler=reward_scaler,
             scheduled=scheduled,
             critics=Critics(config.ppo, reward_scaler, scheduled, ranks),
+            horizon=Horizon(config.ppo),
             training_envs=training_envs,
             env_schedules=EnvSchedules(config, training_envs),
             run_log=RunLog(lambda: progress.steps),

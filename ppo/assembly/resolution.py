@@ -1,5 +1,6 @@
 """Settling the keys that depend on the env, so that the saved config repeats the run."""
 
+import math
 from pathlib import Path
 
 from gymnasium import spaces
@@ -15,6 +16,7 @@ from ppo.envs.mask_reader import PLACES
 from ppo.envs.simulators.task import Task
 from ppo.envs.survey import survey_text
 from ppo.errors import ConfigError, warn
+from ppo.spaces.actions import raw_size
 from ppo.spaces.branches import find_branches
 from ppo.spaces.images import ImageAxes, ImageTransform
 from ppo.spaces.kinds import AnyText, Space, is_byte_image, is_normalizable, is_text
@@ -60,8 +62,11 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
     }
     if config.network.is_first_revision:  # whose conv layers are for all images or for none
         sides = [min((min(image.size) for image in transform.images.values()), default=0)]
+    boxes = [part for part in envs.action_layout.parts.values() if isinstance(part, spaces.Box)]
     facts = EnvFacts(
-        continuous=any(isinstance(part, spaces.Box) for part in envs.action_layout.parts.values()),
+        continuous=bool(boxes),
+        box_actions=max(sum(map(raw_size, boxes)), 1),
+        features=sum(math.prod(part.shape or ()) for part in parts.values()),
         tabular=all(isinstance(part, spaces.Discrete) for part in parts.values()),
         normalizable=any(is_normalizable(part) for n, part in parts.items() if n not in encoded),
         byte_images=any(map(is_byte_image, parts.values())),

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ppo.config.control_defaults import control_defaults
 from ppo.config.keys import Config, ConvLayer
 from ppo.config.schedule_keys import INITIAL_STD, ScheduleConfig
 from ppo.config.traits import Needs, all_keys, value_at
@@ -42,6 +43,8 @@ class EnvFacts:
     roles_with_encoded_camera: tuple[str, ...] = ()  # those whose large images all have encoders
     channels: bool = False  # some part of the observation has three axes or more
     simulator: bool = False
+    box_actions: int = 1  # how many numbers of an action belong to a Box
+    features: int = 1  # how many numbers an observation has
 
     @property
     def large_images(self) -> bool:
@@ -128,6 +131,10 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
         initial *= 2
         bonus = ScheduleConfig(initial_value=0.02)
         config = fill(config, "ppo", gae_lambda=0.8 if facts.tabular else 0.9, entropy_coef=bonus)
+    elif config.ppo.defaults >= 2 and config.ppo.total_steps > _SHORT_RUN and not facts.simulator:
+        features = facts.features * config.env.markov_length
+        for section, keys in control_defaults(config, facts.box_actions, features).items():
+            config = fill(config, section, **keys)
     steps = max(samples // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
     rate = ScheduleConfig(initial_value=initial)
     config = fill(config, "ppo", rollout_steps=steps, learning_rate=rate)

@@ -200,6 +200,10 @@ class NetworkConfig(Section):
     """One trunk, sized by `network.policy`, under both heads."""
     activation: Annotated[Activation, AnyCase] = "tanh"
     """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
+    value_activation: Annotated[Activation | None, AnyCase] = None
+    """The activation of the value function's body, after any encoders; null: as `network.activation`."""
+    value_layer_norm: bool = False
+    """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
     """`gru` or `lstm`; see [memory](memory.md)."""
     memory_size: Annotated[Count, Needs.MEMORY] = 64
@@ -251,6 +255,11 @@ class NetworkConfig(Section):
                 "Set network.value to null, or network.shared to false",
                 "value",
             )
+        for key in "value_activation", "value_layer_norm":
+            if self.shared and getattr(self, key):
+                raise ConfigError(
+                    "needs network.shared: false, for layers of the critic's own", key
+                )
         return self
 
 
@@ -259,6 +268,9 @@ class PPOConfig(Section):
 
     total_steps: Count = 200_000
     """Agent steps over all envs. A run finishes its last rollout, even if that goes far over."""
+    defaults: Annotated[Count, Field(le=2)] = 1
+    """Which defaults fill in the keys that you leave out; 2 changes those of [long runs with Box
+    actions](defaults.md#long-runs-with-box-actions)."""
     rollout_steps: Annotated[Count, _BY_BUDGET] = 128
     """Steps per env and iteration."""
     minibatch_size: Annotated[Count, _BY_BUDGET] = 128
@@ -275,12 +287,21 @@ class PPOConfig(Section):
     """Discount per agent step."""
     gae_lambda: Annotated[Fraction, _BY_SPACES] = 0.95
     """GAE's λ."""
+    extend_horizon: bool = False
+    """Raise gamma to 0.9999 and lambda to 0.98 once the episodes show that the policy is
+    [short-sighted](algorithm.md#a-horizon-that-extends)."""
     learning_rate: Annotated[
         LearningRateSchedule, DefaultIs("[by the spaces and the budget](defaults.md), linear to 0")
     ] = ScheduleConfig(initial_value=1e-3)
     """Adam's rate."""
     value_learning_rate: LearningRateSchedule | None = None
     """The rate of what only the value function uses; null: as `ppo.learning_rate`."""
+    kl_budget: Positive | None = None
+    """[Lower the policy's rate](algorithm.md#a-kl-budget) while the mean KL of an update is above
+    this; null: never."""
+    weight_decay: NonNegative = 0.0
+    """Each step takes this times the learning rate, as a share, off the weights of the network's
+    dense and conv layers."""
     clip: ClipSchedule = 0.2
     """How far the probability ratio may move from 1."""
     value_clip: Positive | None = None
@@ -290,7 +311,10 @@ class PPOConfig(Section):
     ] = "gaussian"
     """The distribution of [Box actions](spaces.md#actions): `gaussian`, `squashed` or `beta`."""
     std: Annotated[
-        StdSchedule | None, Needs.BOX_ACTIONS, Needs.GAUSSIAN, DefaultIs("trainable, from 0.5")
+        StdSchedule | None,
+        Needs.BOX_ACTIONS,
+        Needs.GAUSSIAN,
+        DefaultIs("trainable, from 0.5"),
     ] = None
     """Noise of Box actions, in halves of the action range."""
     sde_steps: Annotated[Count | None, PresenceShapesPolicy, Needs.BOX_ACTIONS] = None
@@ -327,6 +351,13 @@ class PPOConfig(Section):
     def _check_noise(self) -> Self:
         if self.distribution == "beta" and self.sde_steps is not None:
             raise ConfigError("needs ppo.distribution: gaussian or squashed", "sde_steps")
+        return self
+
+    @model_validator(mode="after")
+    def _check_kl_budget(self) -> Self:
+        if self.kl_budget is not None and as_mapping(self.learning_rate).decay_type == "adaptive":
+            message = "must be null with an adaptive ppo.learning_rate, which also follows the KL"
+            raise ConfigError(message, "kl_budget")
         return self
 
 

@@ -10,6 +10,7 @@ from torch.optim import Adam, AdamW, Optimizer
 from ppo.errors import PPOError
 from ppo.optim.adam_kernel import choose_adam_kernel
 from ppo.optim.gradient_step import GradientStep, parameters_in
+from ppo.optim.weight_decay import NO_DECAY, WeightDecay
 from ppo.system.ranks import ONE_PROCESS, Ranks
 from ppo.system.torch_compat import mark_as_stepped
 
@@ -19,15 +20,18 @@ _GPU_ALIGNMENT = 4  # in floats: the fastest kernels want each weight to begin a
 
 
 def gradient_step_for(
-    optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+    optimizer: Optimizer,
+    max_grad_norm: float | None,
+    ranks: Ranks = ONE_PROCESS,
+    decay: WeightDecay = NO_DECAY,
 ) -> GradientStep:
     """Return a FlatAdam if it can stand in for this optimizer, and else the general step."""
     is_plain_adam = type(optimizer) in (Adam, AdamW) and not any(
         group["amsgrad"] or group["maximize"] for group in optimizer.param_groups
     )
     if is_plain_adam and _fit_one_vector(parameters_in(optimizer)):
-        return FlatAdam(optimizer, max_grad_norm, ranks)
-    return GradientStep(optimizer, max_grad_norm, ranks)
+        return FlatAdam(optimizer, max_grad_norm, ranks, decay)
+    return GradientStep(optimizer, max_grad_norm, ranks, decay)
 
 
 def _fit_one_vector(parameters: list[torch.Tensor]) -> bool:
@@ -42,6 +46,7 @@ class _Segment(NamedTuple):
     mean: torch.Tensor
     square: torch.Tensor
     steps: torch.Tensor
+    decays: torch.Tensor | None  # each weight's strength of decay; None without any
 
 
 class FlatAdam(GradientStep):
@@ -54,9 +59,13 @@ class FlatAdam(GradientStep):
     obstacle = None
 
     def __init__(
-        self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+        self,
+        optimizer: Optimizer,
+        max_grad_norm: float | None,
+        ranks: Ranks = ONE_PROCESS,
+        decay: WeightDecay = NO_DECAY,
     ) -> None:
-        super().__init__(optimizer, max_grad_norm, ranks)
+        super().__init__(optimizer, max_grad_norm, ranks, decay)
         self._kernel = choose_adam_kernel()
         self._layout: list[list[int]] = []  # the ids of each group's parameters
         self._arrangements = 0  # how often the segments have changed
@@ -86,6 +95,9 @@ class FlatAdam(GradientStep):
             pieces = gradient.split_with_sizes(self._segment_sizes)
             for segment, piece in zip(self._segments, pieces, strict=True):
                 group = self.optimizer.param_groups[segment.group]
+                if segment.decays is not None:
+                    rate = self._rates[segment.group] * (1 - skipped)
+                    segment.weights.mul_(1 - rate * segment.decays)
                 self._kernel(
                     [segment.weights],
                     [piece],
@@ -156,6 +168,10 @@ class FlatAdam(GradientStep):
         # For each parameter, its weights and then the entries of _STATE, in the flat vectors.
         self._views = list(zip(*map(self._split, self._flat), self._counts, strict=True))
         self._spans: list[tuple[int, int, int]] | None = None
+        self._decays = first.new_zeros(size) if self.decay.weights else None
+        if self._decays is not None:
+            for parameter, view in zip(parameters, self._split(self._decays), strict=True):
+                view.fill_(self.decay.strength if parameter in self.decay.weights else 0)
 
     def _find_segments(self, counts: list[float]) -> None:
         """Divide the weights that learn into the fewest segments, each one call of the kernel."""
@@ -179,8 +195,11 @@ class FlatAdam(GradientStep):
         self._learning_slots = list(itertools.compress(slots, learns))
         self._segments, offsets = [], self._offsets
         for group, first, end in spans:
-            weights, mean, square = (flat[offsets[first] : offsets[end]] for flat in self._flat)
-            self._segments.append(_Segment(group, weights, mean, square, self._counts[first]))
+            span = slice(offsets[first], offsets[end])
+            weights, mean, square = (flat[span] for flat in self._flat)
+            decays = None if self._decays is None else self._decays[span]
+            steps = self._counts[first]
+            self._segments.append(_Segment(group, weights, mean, square, steps, decays))
         self._segment_sizes = [len(segment.weights) for segment in self._segments]
 
     def _split(self, flat: torch.Tensor) -> Iterator[torch.Tensor]:

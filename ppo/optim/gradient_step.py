@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from ppo.optim.weight_decay import NO_DECAY, WeightDecay
 from ppo.system.ranks import ONE_PROCESS, Ranks
 
 
@@ -29,9 +30,13 @@ class GradientStep:
     )
 
     def __init__(
-        self, optimizer: Optimizer, max_grad_norm: float | None, ranks: Ranks = ONE_PROCESS
+        self,
+        optimizer: Optimizer,
+        max_grad_norm: float | None,
+        ranks: Ranks = ONE_PROCESS,
+        decay: WeightDecay = NO_DECAY,
     ) -> None:
-        self.ranks = ranks
+        self.ranks, self.decay = ranks, decay
         self.optimizer = optimizer
         self.max_grad_norm = max_grad_norm
         self.parameters = parameters_in(optimizer)
@@ -52,6 +57,7 @@ class GradientStep:
         norm = nn.utils.clip_grad_norm_(self.parameters, self.max_grad_norm or torch.inf)
         self._halt_if(veto, loss, norm)
         if not self.halted:
+            self.decay.apply(self.optimizer)
             self.optimizer.step()
         return norm
 

@@ -11,10 +11,11 @@ from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, LRScheduler
 from ppo.config.keys import Config
 from ppo.config.schedule_keys import ScheduleConfig, ScheduleLike, as_mapping, parse_schedule
 from ppo.errors import ConfigError
+from ppo.optim.kl_budget import next_rate_factor
 from ppo.optim.scheduler import Scheduler, log_change
 
 _DEVICE_KEYS = {"fused", "capturable", "foreach"}  # of a parameter group
-_RATE_KEYS = {"lr", "initial_lr", "lr_scale"}
+_RATE_KEYS = {"lr", "initial_lr", "lr_scale", "kl_factor"}
 
 
 class CustomLRScheduler(LRScheduler):
@@ -150,6 +151,8 @@ class LearningRates:
 
     def step(self, kl: float) -> None:
         """Advance the rates by one iteration, whose update had this KL."""
+        if self._config.ppo.kl_budget is not None:
+            self._keep_to_budget(kl, self._config.ppo.kl_budget)
         if self.scheduler is None:
             return
         if isinstance(self.scheduler, CustomLRScheduler):
@@ -159,6 +162,17 @@ class LearningRates:
         before, self.values = self.values, self._read()
         for name in sorted(self._verbose):
             log_change(name, self.scheduler.last_epoch, before[name], self.values[name])
+
+    def _keep_to_budget(self, kl: float, budget: float) -> None:
+        """Scale the policy's rates towards a KL of `budget`, which falls with their schedule."""
+        peak, _ = self._config.initial_learning_rates
+        for index, group in enumerate(self._optimizer.param_groups):
+            full_rate = peak * group.get("lr_scale", 1.0)
+            if group.get("name") != "value" and full_rate and group["lr"]:
+                before = group.get("kl_factor", 1.0)
+                share = min(float(group["lr"]) / full_rate, 1.0)
+                group["kl_factor"] = next_rate_factor(before, kl, budget * share)
+                self._scale_group(index, group["kl_factor"] / before)
 
     def metrics(self) -> dict[str, float]:
         return {f"schedule/{name}": value for name, value in self._read().items()}
@@ -192,13 +206,17 @@ class LearningRates:
 
     def scale(self, factor: float) -> None:
         """Multiply the rates, now and at every later point of their schedules."""
-        for group in self._optimizer.param_groups:
-            group["lr"] *= factor
-            group["lr_scale"] = group.get("lr_scale", 1.0) * factor
-        if self.scheduler is not None:
-            self.scheduler.base_lrs = [rate * factor for rate in self.scheduler.base_lrs]
+        for index in range(len(self._optimizer.param_groups)):
+            self._scale_group(index, factor)
         self.values = self._read()
+
+    def _scale_group(self, index: int, factor: float) -> None:
+        group = self._optimizer.param_groups[index]
+        group["lr"] *= factor
+        group["lr_scale"] = group.get("lr_scale", 1.0) * factor
+        if self.scheduler is not None and index < len(self.scheduler.base_lrs):
+            self.scheduler.base_lrs[index] = self.scheduler.base_lrs[index] * factor
 
 
 def _rate_schedules(config: Config) -> Any:
-    return config.ppo.model_dump(include={"learning_rate", "value_learning_rate"})
+    return config.ppo.model_dump(include={"learning_rate", "value_learning_rate", "kl_budget"})

@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from ppo.errors import CaptureError
 from ppo.optim.gradient_step import GradientStep
+from ppo.optim.weight_decay import NO_DECAY, WeightDecay
 from ppo.system.backward_pass import backward_nodes
 from ppo.system.torch_compat import has_accumulation_hooks
 
@@ -24,9 +25,13 @@ class SplitStep(GradientStep):
     obstacle = None
 
     def __init__(
-        self, optimizer: Optimizer, max_grad_norm: float | None, is_recorded: Callable[[], bool]
+        self,
+        optimizer: Optimizer,
+        max_grad_norm: float | None,
+        is_recorded: Callable[[], bool],
+        decay: WeightDecay = NO_DECAY,
     ) -> None:
-        super().__init__(optimizer, max_grad_norm)
+        super().__init__(optimizer, max_grad_norm, decay=decay)
         self._is_recorded = is_recorded
         self._gradients: dict[torch.Tensor, torch.Tensor] = {}  # by parameter; `step` fills them
         self._reached: list[torch.Tensor] = []  # the parameters that the loss depends on
@@ -65,6 +70,7 @@ class SplitStep(GradientStep):
             parameter.grad = None
         for parameter in self._reached:
             parameter.grad = self._gradients[parameter].detach()
+        self.decay.apply(self.optimizer)
         self.optimizer.step()
         # An optimizer may assign to `.data`, but a recording goes on reading the old memory.
         for parameter, memory in zip(self.parameters, self._weights, strict=True):

@@ -82,6 +82,7 @@ def build_layers(
     layers: Sequence[int | ConvLayer],
     activation: str,
     channels_first: bool,
+    layer_norm: bool = False,
 ) -> nn.Sequential:
     """Build the conv layers, if any, and then the dense ones. `input_shape` is [frame, ...]."""
     convs = [layer for layer in layers if isinstance(layer, ConvLayer)]
@@ -91,7 +92,10 @@ def build_layers(
         stack, width = _convolutions(input_shape, convs, activation, channels_first)
     for layer in layers[len(convs) :]:
         assert isinstance(layer, int)
-        stack += [dense(width, layer), get_non_linearity(activation)]
+        stack.append(dense(width, layer))
+        if layer_norm:
+            stack.append(nn.LayerNorm(layer))
+        stack.append(get_non_linearity(activation))
         width = layer
     return nn.Sequential(*stack)
 

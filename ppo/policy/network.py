@@ -86,6 +86,7 @@ class ActorCritic(nn.Module):
     # A further value head for each of `ppo.critics`, as "<name>_head". Absent if there are none.
     critic_heads: nn.ModuleDict
     _channels_first: bool
+    __builds_critic = False  # whether `build_body` is being called for the critic's own body
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()
@@ -98,7 +99,9 @@ class ActorCritic(nn.Module):
         same_parts = spec.parts_seen_by("policy") == spec.parts_seen_by("value")
         if not sizes.shared:
             layers = sizes.policy if sizes.value is None else sizes.value
+            self.__builds_critic = True
             encoder, self.value_body, width = self._trunk("value", layers)
+            self.__builds_critic = False
             widths.append(width)
             has_weights = bool([*encoder.parameters(), *self.encoder.parameters()])
             if has_weights or not same_parts:
@@ -118,8 +121,14 @@ class ActorCritic(nn.Module):
 
     def build_body(self, layers: Sequence[int | ConvLayer]) -> nn.Module:
         """Return a module from [batch, *input_shape] to [batch, width]."""
-        activation = self.spec.config.network.activation
-        return build_layers(self.input_shape, layers, activation, self._channels_first)
+        network = self.spec.config.network
+        activation, layer_norm = network.activation, False
+        if self.__builds_critic:
+            activation, layer_norm = (
+                network.value_activation or activation,
+                network.value_layer_norm,
+            )
+        return build_layers(self.input_shape, layers, activation, self._channels_first, layer_norm)
 
     def build_action_head(self, entity_sizes: Mapping[str, int]) -> nn.Module:
         """Return a module from [batch, feature_size] to a `Distribution` over raw actions.

@@ -79,12 +79,19 @@ def _from_format_4(data: Checkpoint) -> None:
         data["reward_scales"] = {"": math.sqrt(variance + _REWARD_EPSILON)}
 
 
+def _from_format_5(data: Checkpoint) -> None:
+    """Mark it as trained under the first defaults, and so with a horizon that never changed."""
+    data["config"]["ppo"]["defaults"] = 1
+    data["training"]["horizon"] = {}
+
+
 # The first takes format 1 to 2, and so on. A new format adds a function here.
 _MIGRATIONS: list[Callable[[Checkpoint], None]] = [
     _from_format_1,
     _from_format_2,
     _from_format_3,
     _from_format_4,
+    _from_format_5,
 ]
 FORMAT_VERSION = len(_MIGRATIONS) + 1
 

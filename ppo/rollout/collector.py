@@ -22,6 +22,7 @@ from ppo.rollout.actor import Actor, Decision
 from ppo.rollout.advantages import transitions_only
 from ppo.rollout.buffer import Rollout
 from ppo.rollout.episodes import Episodes, Scorekeeper
+from ppo.rollout.horizon import opening_steps
 from ppo.rollout.runner import EnvRunner
 from ppo.rollout.step_check import steps_per_read
 from ppo.rollout.writer import RolloutWriter, allocate_rollout
@@ -69,7 +70,9 @@ class Collector:
         zeros = torch.zeros(envs.num_envs, device=envs.device)
         like = zeros if envs.device else zeros.numpy()
         self._runner = EnvRunner(envs, config, like)
-        self.scores = Scorekeeper(envs.num_envs, config.kept_info_keys, config.critic_info_keys)
+        self.scores = Scorekeeper(
+            envs.num_envs, config.kept_info_keys, config.critic_info_keys, opening_steps(config.ppo)
+        )
         self._buffer: Rollout | None = None
         self._seed = first_seed(config, envs, ranks.rank)  # of the next reset of all envs
         self._first, self._playing = first, False

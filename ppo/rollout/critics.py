@@ -27,12 +27,17 @@ class Critic:
 
     def __init__(self, settings: CriticConfig, ppo: PPOConfig, num_envs: int, ranks: Ranks) -> None:
         self._settings = settings
-        self._gamma = ppo.gamma if settings.gamma is None else settings.gamma
-        self._lambda = ppo.gae_lambda if settings.gae_lambda is None else settings.gae_lambda
         normalizes = settings.normalize_rewards
         self._normalizes = ppo.normalize_rewards if normalizes is None else normalizes
         # A clip would shrink a rare, large cost, and so change what its weight means.
-        self.scaler = RewardScaler(num_envs, self._gamma, ranks, clips=False)
+        self.scaler = RewardScaler(num_envs, ppo.gamma, ranks, clips=False)
+        self.follow(ppo.gamma, ppo.gae_lambda)
+
+    def follow(self, gamma: float, gae_lambda: float) -> None:
+        """Take the gamma and lambda of the env's reward, except where the stream has its own."""
+        own = self._settings
+        self._gamma = self.scaler.gamma = gamma if own.gamma is None else own.gamma
+        self._lambda = gae_lambda if own.gae_lambda is None else own.gae_lambda
 
     @property
     def scale(self) -> Tensor:
@@ -84,6 +89,12 @@ class Critics:
             for name, settings in ppo.critics.items()
         }
         self.scalers = {name: each.scaler.to(returns.device) for name, each in self.by_name.items()}
+
+    def follow(self, gamma: float, gae_lambda: float) -> None:
+        """Pass a new gamma and lambda of the env's reward on to its scaler, and to the streams."""
+        self._reward_scaler.gamma = gamma
+        for critic in self.by_name.values():
+            critic.follow(gamma, gae_lambda)
 
     def set_rewards(self, rollout: Rollout, name: str, rewards: Tensor) -> None:
         """Give one of the rollout's streams its rewards, [time, env]."""

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -71,16 +71,32 @@ class Episodes:
         return {f"{prefix}/{name}": value for name, value in metrics.items()}
 
 
+class Ending(NamedTuple):
+    """How an episode went, for `Horizon`."""
+
+    opening_return: float  # over its first steps
+    total_return: float
+    length: int
+    terminated: bool
+
+
 class Scorekeeper:
     """Adds up steps into episodes, and averages the chosen `info` keys and a simulator's terms.
 
     It takes NumPy arrays; `Step.when_read` gives those of a tensor env. `streams` holds the
-    `info` keys that are also summed over each episode, by a critic's name.
+    `info` keys that are also summed over each episode, by a critic's name. With
+    `opening_steps`, it also keeps each episode's `Ending`.
     """
 
     def __init__(
-        self, num_envs: int, info_keys: Sequence[str] = (), streams: Mapping[str, str] | None = None
+        self,
+        num_envs: int,
+        info_keys: Sequence[str] = (),
+        streams: Mapping[str, str] | None = None,
+        opening_steps: int | None = None,
     ) -> None:
+        self._opening_steps, self._openings = opening_steps, np.zeros(num_envs)
+        self._endings: list[Ending] = []
         self._streams = streams or {}
         self._sums = {name: np.zeros(num_envs) for name in self._streams}
         self._finished_sums: dict[str, list[float]] = {name: [] for name in self._streams}
@@ -101,6 +117,8 @@ class Scorekeeper:
             counted = counted & ~step.crashed
         self._returns += step.rewards * counted
         self._lengths += counted
+        if self._opening_steps is not None:
+            np.copyto(self._openings, self._returns, where=self._lengths <= self._opening_steps)
         if step.info:
             self._reports_success |= step.success is not None
             for key in self._info.keys() & step.info.keys():
@@ -126,6 +144,14 @@ class Scorekeeper:
         self._finished.append((self._returns[envs], self._lengths[envs], success[envs]))
         for name, sums in self._sums.items():
             self._finished_sums[name] += sums[envs].tolist()
+        if self._opening_steps is not None:
+            columns = (
+                self._openings,
+                self._returns,
+                self._lengths,
+                step.terminated & ~step.truncated,
+            )
+            self._endings += map(Ending, *(column[envs].tolist() for column in columns))
         self.abandon(envs)
 
     def abandon(self, envs: Array) -> None:
@@ -141,6 +167,7 @@ class Scorekeeper:
             "returns": self._returns,
             "lengths": self._lengths,
             "sums": self._sums,
+            "openings": self._openings,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -148,6 +175,7 @@ class Scorekeeper:
         self.unseen_info_keys &= state["unseen"]
         self._returns = arrays.convert(state["returns"], self._returns, float)
         self._lengths = arrays.convert(state["lengths"], self._lengths, int)
+        self._openings = arrays.convert(state.get("openings", self._openings), self._returns, float)
         for name in self._sums:
             self._sums[name] = arrays.convert(state["sums"][name], self._returns, float)
 
@@ -163,6 +191,11 @@ class Scorekeeper:
         return Episodes(
             returns, lengths, successes if self._reports_success else None, critic_returns=sums
         )
+
+    def take_endings(self) -> list[Ending]:
+        """Return the endings since the last call."""
+        endings, self._endings = self._endings, []
+        return endings
 
     def take_info_means(self) -> dict[str, float]:
         """Return the mean of each chosen `info` key that was reported since the last call."""

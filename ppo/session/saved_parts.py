@@ -18,6 +18,7 @@ from ppo.policy.normalizers import RewardScaler
 from ppo.records.serialization import from_plain, to_plain
 from ppo.rollout.collector import Collector
 from ppo.rollout.critics import Critics
+from ppo.rollout.horizon import Horizon
 from ppo.session.saved_changes import SavedEnvChanges
 from ppo.session.saved_part import Entries, Resumption, SavedPart
 from ppo.subclassing.attributes import AgentAttributes
@@ -34,6 +35,7 @@ def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> 
     return [
         SavedProgress(parts.progress),
         SavedRewardMoments(parts.reward_scaler, parts.critics),
+        SavedHorizon(parts.horizon, parts.critics),
         SavedModules(learner.modules),
         SavedOptimizer(learner.gradient_step.optimizer, learner.learning_rates, learner.modules),
         SavedSchedules(parts.scheduled, parts.policy.network),
@@ -81,6 +83,20 @@ class SavedRewardMoments(SavedPart):
         if not state["reward_moments"]:
             return ["the checkpoint does not hold the rewards' scale"]
         self.scaler.moments.load_state_dict(state["reward_moments"])
+        return []
+
+
+@dataclass
+class SavedHorizon(SavedPart):
+    horizon: Horizon
+    critics: Critics
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"horizon": self.horizon.state_dict()}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        self.horizon.load_state_dict(state["horizon"])
+        self.critics.follow(*self.horizon.discounts(resumption.config.ppo))
         return []
 
 

@@ -171,6 +171,8 @@ class Session:
         metrics |= self._learner.learning_rates.metrics() | self._parts.scheduled.metrics()
         metrics |= self._parts.env_schedules.metrics() | self._parts.critics.metrics(rollout)
         metrics |= self._parts.collector.take_metrics()
+        metrics |= self._parts.horizon.metrics(self._config.ppo)
+        self._watch_horizon()
         self._parts.policy.reward_scales = self._parts.critics.scales()
         if self._progress.iteration == 1:
             self._checkup.warn_of_unseen_info_keys(is_over=False)
@@ -243,6 +245,21 @@ class Session:
         unscored = f"none, as eval.source is none. To get one: {command}"
         self._display.say(f"Final score: {result if self._evaluates else unscored}")
         self.result = result
+
+    def _watch_horizon(self) -> None:
+        """Lengthen the horizon from the next iteration on, if the episodes of all ranks ask so."""
+        parts, ppo = self._parts, self._config.ppo
+        if not ppo.extend_horizon:
+            return
+        by_rank = self._ranks.gather(parts.collector.scores.take_endings())
+        if parts.horizon.watch(ending for endings in by_rank for ending in endings):
+            gamma, gae_lambda = parts.horizon.discounts(ppo)
+            parts.critics.follow(gamma, gae_lambda)
+            self._display.say(
+                f"Only the openings of episodes have improved, so from step "
+                f"{self._progress.steps:,} gamma is {gamma:g} and gae_lambda {gae_lambda:g} "
+                "(ppo.extend_horizon)."
+            )
 
     def _require_trainable(self) -> None:
         if self._state == "training":

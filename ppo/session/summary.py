@@ -150,6 +150,10 @@ def _describe_network(network: ActorCritic) -> str:
         value = sizes.policy if sizes.value is None else sizes.value
         policy_text, value_text = map(_describe_layers, (sizes.policy, value))
         shape = f"policy {policy_text}, value {value_text}, {sizes.activation}"
+        if sizes.value_activation or sizes.value_layer_norm:
+            own = sizes.value_activation or sizes.activation
+            own_text = f"{own} with LayerNorm" if sizes.value_layer_norm else own
+            shape = f"policy {policy_text} {sizes.activation}, value {value_text} {own_text}"
     if sizes.memory is not None:
         shape += f", {sizes.memory} {sizes.memory_size}"
     return f"{shape}; {sum(weight.numel() for weight in network.parameters()):,} parameters"

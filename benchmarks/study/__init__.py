@@ -1,0 +1,1 @@
+"""The study that chooses and scores the defaults: `python -m benchmarks.study`."""

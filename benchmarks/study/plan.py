@@ -1,0 +1,87 @@
+"""Which envs and seeds may choose the defaults, which only score them, and what is compared."""
+
+from typing import NamedTuple
+
+OWN = "benchmarks.study.tasks:"
+
+
+class Task(NamedTuple):
+    env: str
+    steps: int
+    episodes: int = 100  # of the final test
+
+
+class Run(NamedTuple):
+    task: Task
+    variant: str  # one of VARIANTS, or SB3
+    seed: int
+
+
+TUNING = [
+    Task("HalfCheetah-v5", 1_000_000),
+    Task("Hopper-v5", 1_000_000),
+    Task("Ant-v5", 1_000_000),
+    Task("Humanoid-v5", 1_000_000),
+    Task("Swimmer-v5", 1_000_000),
+    Task("BipedalWalker-v3", 300_000),
+    Task("LunarLanderContinuous-v3", 300_000),
+    Task("Pendulum-v1", 200_000),
+    Task(OWN + "Inventory-v0", 200_000),
+    Task("LunarLander-v3", 1_000_000),
+    Task("Taxi-v4", 1_000_000, 1_000),
+    Task("minigrid:MiniGrid-DoorKey-6x6-v0", 500_000),
+    Task(OWN + "Catch-v0", 200_000, 1_000),
+]
+HELD_OUT = [
+    Task("Walker2d-v5", 1_000_000),
+    Task("Reacher-v5", 300_000),
+    Task("Pusher-v5", 300_000),
+    Task(OWN + "Battery-v0", 300_000),
+    Task("Acrobot-v1", 300_000),
+    Task("minigrid:MiniGrid-Unlock-v0", 500_000),
+]
+TUNING_SEEDS = (200, 201)
+FINAL_SEEDS = (10, 11, 12)
+
+SB3 = "sb3"
+_NEW = "ppo.defaults=2"
+VARIANTS = {  # name: overrides
+    "defaults 1": "ppo.defaults=1",
+    "defaults 2": _NEW,
+    "no KL budget": f"{_NEW} ppo.kl_budget=null",
+    "no weight decay": f"{_NEW} ppo.weight_decay=0",
+    "fixed horizon": f"{_NEW} ppo.extend_horizon=false",
+    "critic as policy": f"{_NEW} network.value=null",
+    "one rate": f"{_NEW} ppo.value_learning_rate=null",
+    "std 0.5": f"{_NEW} ppo.std=trainable",
+    "gamma 0.99": f"{_NEW} ppo.gamma=0.99 ppo.extend_horizon=true",
+    "lambda 0.95": f"{_NEW} ppo.gae_lambda=0.95 ppo.extend_horizon=true",
+}
+# The env on which each choice is taken away: the one that it was made for.
+ABLATIONS = {
+    "no KL budget": "Humanoid-v5",
+    "no weight decay": "Ant-v5",
+    "fixed horizon": "Swimmer-v5",
+    "critic as policy": "Ant-v5",
+    "one rate": "Hopper-v5",
+    "std 0.5": "Ant-v5",
+    "gamma 0.99": "Hopper-v5",
+    "lambda 0.95": "Humanoid-v5",
+}
+
+
+def _runs(tasks: list[Task], variant: str, seeds: tuple[int, ...]) -> list[Run]:
+    return [Run(task, variant, seed) for seed in seeds for task in tasks]
+
+
+STAGES = {
+    "tuning": _runs(TUNING, "defaults 2", TUNING_SEEDS),
+    "ablation": [
+        run
+        for variant, env in ABLATIONS.items()
+        for run in _runs([task for task in TUNING if task.env == env], variant, TUNING_SEEDS)
+    ],
+    "final": _runs(TUNING + HELD_OUT, "defaults 2", FINAL_SEEDS),
+    "earlier": _runs(TUNING + HELD_OUT, "defaults 1", FINAL_SEEDS),
+    "sb3": _runs(TUNING + HELD_OUT, SB3, FINAL_SEEDS),
+}

@@ -1,0 +1,37 @@
+"""Decoupled weight decay (Loshchilov and Hutter 2019), for any optimizer."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+
+@dataclass(frozen=True)
+class WeightDecay:
+    """Takes `strength` times the learning rate off each of `weights`, as a share, at every step.
+
+    It stands beside the optimizer, whose groups also hold biases, a std and a subclass's modules.
+    """
+
+    strength: float = 0.0
+    weights: frozenset[torch.Tensor] = frozenset()
+
+    @classmethod
+    def of(cls, network: nn.Module, strength: float) -> Self:
+        """Return the decay of a network's dense and conv layers, without their biases."""
+        kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
+        layers = [module for module in network.modules() if isinstance(module, kinds)]
+        return cls(strength, frozenset(layer.weight for layer in layers if strength))
+
+    @torch.no_grad()
+    def apply(self, optimizer: Optimizer) -> None:
+        """Shrink those of the weights that `optimizer` holds and that are not frozen."""
+        for group in optimizer.param_groups:
+            for weight in group["params"]:
+                if weight in self.weights and weight.requires_grad:
+                    weight.mul_(1 - self.strength * group["lr"])
+
+
+NO_DECAY = WeightDecay()
