@@ -7,7 +7,8 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 
@@ -28,20 +29,25 @@ ENVS = HELD_OUT | TUNED_ON
 SEEDS = (0, 1, 2)
 _FIRST_TEST_SEED = 1_000_000
 _TIME_LIMIT = 500  # in the test episodes of an env that has none
+_ONE_QUIET_CORE = "run.threads=1 env.workers=1 run.device=cpu run.verbose=false env.quiet=true"
 
 Act = Callable[[Any], Any]
 
 
-def train_ours(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, Curve]:
-    from ppo import PPO
+class Trained(NamedTuple):
+    act: Act
+    curve: Curve
+    findings: tuple[str, ...] = ()  # the names of the health warnings
 
+
+def train_ours(env_id: str, steps: int, seed: int, began: float, overrides: str = "") -> Trained:
+    from ppo import PPO, load_config
+    from ppo.records.run_folder import read_facts
+
+    task = f"env.id={env_id} ppo.total_steps={steps} run.seed={seed}"
     with tempfile.TemporaryDirectory() as folder:
-        config = {
-            "env": {"id": env_id, "workers": 1},
-            "ppo": {"total_steps": steps},
-            "run": {"seed": seed, "dir": folder, "threads": 1, "device": "cpu", "verbose": False},
-        }
-        agent, curve = PPO(config), []
+        settings = [*f"{_ONE_QUIET_CORE} {task} {overrides}".split(), f"run.dir={folder}"]
+        agent, curve = PPO(load_config(None, settings)), []
 
         def note(metrics: dict[str, float]) -> None:
             if "train/return" in metrics:
@@ -49,15 +55,26 @@ def train_ours(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, C
 
         agent.on_iteration_end = note
         agent.train()
-    return agent.policy.act, curve
+        findings = tuple(finding["name"] for finding in read_facts(Path(folder))["findings"])
+    return Trained(agent.policy.act, curve, findings)
 
 
-def train_sb3(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, Curve]:
+def train_sb3(env_id: str, steps: int, seed: int, began: float) -> Trained:
+    """Train with SB3's defaults. It cannot read MiniGrid's missions, so it gets the flat grid."""
     import torch
     from stable_baselines3 import PPO
 
     torch.set_num_threads(1)
-    model, curve = PPO("MlpPolicy", env_id, seed=seed, device="cpu"), []
+    env, grid = gym.make(env_id), "MiniGrid" in env_id
+
+    def read(observation: Any) -> Any:
+        return observation["image"].ravel() if grid else observation
+
+    if grid:
+        flat = gym.spaces.flatten_space(env.observation_space["image"])
+        env = gym.wrappers.TransformObservation(env, read, flat)
+    policy = "CnnPolicy" if len(env.observation_space.shape) == 3 else "MlpPolicy"
+    model, curve = PPO(policy, env, seed=seed, device="cpu"), []
 
     def note(scope: dict[str, Any], _: Any) -> bool:
         if episode := scope["infos"][0].get("episode"):
@@ -65,11 +82,11 @@ def train_sb3(env_id: str, steps: int, seed: int, began: float) -> tuple[Act, Cu
         return True
 
     def act(observation: Any) -> Any:
-        action, _ = model.predict(observation, deterministic=True)
+        action, _ = model.predict(read(observation), deterministic=True)
         return action.item() if action.ndim == 0 else action
 
     model.learn(steps, note)
-    return act, curve
+    return Trained(act, curve)
 
 
 TRAINERS = {"defaults": train_ours, "sb3": train_sb3}
@@ -98,7 +115,7 @@ def measure(env_id: str, trainer: str, seed: int) -> store.Result:
     The time includes torch's import.
     """
     (steps, episodes), began = ENVS[env_id], time.time()
-    act, curve = TRAINERS[trainer](env_id, steps, seed, began)
+    act, curve, _ = TRAINERS[trainer](env_id, steps, seed, began)
     seconds = time.time() - began
     score = mean_score(env_id, act, episodes)
     return store.Result(env_id, trainer, seed, steps, score, seconds, curve)

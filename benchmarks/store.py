@@ -38,7 +38,7 @@ def save(result: Result) -> None:
     }
     curve = [
         {"step": round(step), "seconds": f"{seconds:.1f}", "return": f"{value:.4g}"}
-        for step, seconds, value in _thinned(result.curve, result.steps)
+        for step, seconds, value in thinned(result.curve, result.steps)
     ]
     FOLDER.mkdir(exist_ok=True)
     with FileLock(FOLDER / ".lock"):
@@ -57,7 +57,7 @@ def read(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader(path.read_text().splitlines())) if path.exists() else []
 
 
-def _thinned(curve: Curve, steps: int) -> list[tuple[float, ...]]:
+def thinned(curve: Curve, steps: int) -> list[tuple[float, ...]]:
     """Reduce a curve to one mean point for each equal share of the budget."""
     shares = defaultdict(list)
     for point in curve:

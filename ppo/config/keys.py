@@ -201,7 +201,7 @@ class NetworkConfig(Section):
     activation: Annotated[Activation, AnyCase] = "tanh"
     """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
     value_activation: Annotated[Activation | None, AnyCase] = None
-    """The activation of the value function's body, after any encoders; null: as `network.activation`."""
+    """The activation of the value function's body; null: as `network.activation`."""
     value_layer_norm: bool = False
     """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None

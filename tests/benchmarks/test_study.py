@@ -5,6 +5,7 @@ from gymnasium.utils.env_checker import check_env
 from benchmarks import store
 from benchmarks.study import __main__ as study
 from benchmarks.study import plan
+from benchmarks.study.runs import train_missing
 from ppo import load_config
 
 
@@ -36,7 +37,7 @@ def test_a_stored_run_is_not_trained_again(tmp_path, monkeypatch, capsys, warm_t
     (tmp_path / "study.csv").write_text(
         "env,steps,variant,seed,score,seconds,findings\nCartPole-v1,64,defaults 2,0,-7,1,\n"
     )
-    study.train_missing(runs, jobs=1)
+    train_missing(runs, jobs=1)
     old, new = store.read("study")
     assert (old["score"], new["seed"]) == ("-7", "1")
     study.summarize(runs)

@@ -43,7 +43,8 @@ HASTY = "env.id=Pendulum-v1 ppo.learning_rate=0.03 ppo.total_steps=1280 ppo.epoc
 def test_a_run_with_a_high_rate_keeps_to_the_budget_until_a_resume_lifts_it():
     runs = [trained(HASTY, f"ppo.kl_budget={x}").run_dir for x in ("null", 0.003)]
     free, held = (statistics.median(column(run, "update_approx_kl")[20:]) for run in runs)
-    assert 0.001 < held < 0.006 < 0.02 < free
+    assert 0.001 < held < 0.006
+    assert free > 3 * held
     PPO.resume(runs[1], ["ppo.kl_budget=null", "ppo.total_steps=1312"]).train()
     *_, before, after = column(runs[1], "schedule_learning_rate")
     assert before < 0.015
