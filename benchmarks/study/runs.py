@@ -58,7 +58,10 @@ def train_missing(runs: list[Run], jobs: int) -> None:
 
 
 def _append(row: Row) -> None:
-    with FileLock(store.FOLDER / ".lock"), open(store.FOLDER / "study.csv", "a", newline="") as file:
+    with (
+        FileLock(store.FOLDER / ".lock"),
+        open(store.FOLDER / "study.csv", "a", newline="") as file,
+    ):
         writer = csv.DictWriter(file, list(row), lineterminator="\n")
         if not file.tell():
             writer.writeheader()

@@ -35,7 +35,7 @@ def test_a_stored_run_is_not_trained_again(tmp_path, monkeypatch, capsys, warm_t
     monkeypatch.setattr(store, "FOLDER", tmp_path)
     runs = [plan.Run(plan.Task("CartPole-v1", 64, 2), "defaults 2", seed) for seed in (0, 1)]
     (tmp_path / "study.csv").write_text(
-        "env,steps,variant,seed,score,seconds,findings\nCartPole-v1,64,defaults 2,0,-7,1,\n"
+        "env,steps,variant,seed,score,seconds,findings,curve\nCartPole-v1,64,defaults 2,0,-7,1,,\n"
     )
     train_missing(runs, jobs=1)
     old, new = store.read("study")
