@@ -31,7 +31,7 @@ _FIRST_TEST_SEED = 1_000_000
 _TIME_LIMIT = 500  # in the test episodes of an env that has none
 _ONE_QUIET_CORE = "run.threads=1 env.workers=1 run.device=cpu run.verbose=false env.quiet=true"
 
-Act = Callable[[Any], Any]
+Act = Callable[[Any, Any], Any]  # given an observation and the env's action mask, if it has one
 
 
 class Trained(NamedTuple):
@@ -81,7 +81,7 @@ def train_sb3(env_id: str, steps: int, seed: int, began: float) -> Trained:
             curve.append((model.num_timesteps, time.time() - began, episode["r"]))
         return True
 
-    def act(observation: Any) -> Any:
+    def act(observation: Any, _mask: Any) -> Any:
         action, _ = model.predict(read(observation), deterministic=True)
         return action.item() if action.ndim == 0 else action
 
@@ -93,9 +93,10 @@ TRAINERS = {"defaults": train_ours, "sb3": train_sb3}
 
 
 def play(env: gym.Env, act: Act, seed: int) -> float:
-    (observation, _), total, ended = env.reset(seed=seed), 0.0, False
+    (observation, info), total, ended = env.reset(seed=seed), 0.0, False
     while not ended:
-        observation, reward, terminated, truncated, _ = env.step(act(observation))
+        action = act(observation, info.get("action_mask"))
+        observation, reward, terminated, truncated, info = env.step(action)
         total, ended = total + float(reward), terminated or truncated
     return total
 
