@@ -51,7 +51,7 @@ def train_ours(env_id: str, steps: int, seed: int, began: float, overrides: str 
 
         def note(metrics: dict[str, float]) -> None:
             if "train/return" in metrics:
-                curve.append((agent.steps, time.time() - began, metrics["train/return"]))
+                curve.append((agent.steps, time.process_time() - began, metrics["train/return"]))
 
         agent.on_iteration_end = note
         agent.train()
@@ -78,7 +78,7 @@ def train_sb3(env_id: str, steps: int, seed: int, began: float) -> Trained:
 
     def note(scope: dict[str, Any], _: Any) -> bool:
         if episode := scope["infos"][0].get("episode"):
-            curve.append((model.num_timesteps, time.time() - began, episode["r"]))
+            curve.append((model.num_timesteps, time.process_time() - began, episode["r"]))
         return True
 
     def act(observation: Any, _mask: Any) -> Any:
@@ -115,9 +115,9 @@ def measure(env_id: str, trainer: str, seed: int) -> store.Result:
 
     The time includes torch's import.
     """
-    (steps, episodes), began = ENVS[env_id], time.time()
+    (steps, episodes), began = ENVS[env_id], time.process_time()
     act, curve, _ = TRAINERS[trainer](env_id, steps, seed, began)
-    seconds = time.time() - began
+    seconds = time.process_time() - began
     score = mean_score(env_id, act, episodes)
     return store.Result(env_id, trainer, seed, steps, score, seconds, curve)
 

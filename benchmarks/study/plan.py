@@ -39,6 +39,7 @@ HELD_OUT = [
     Task(OWN + "Battery-v0", 300_000),
     Task("Acrobot-v1", 300_000),
     Task("minigrid:MiniGrid-Unlock-v0", 500_000),
+    Task(OWN + "DoorKeyPixels-v0", 100_000),
 ]
 TUNING_SEEDS = (200, 201)
 FINAL_SEEDS = (10, 11, 12)

@@ -30,12 +30,12 @@ def stored(run: Run, rows: list[Row]) -> Row | None:
 
 def measure(run: Run) -> Row:
     """Train once on one core, and score the final policy on the plain env."""
-    task, began = run.task, time.time()
+    task, began = run.task, time.process_time()
     if run.variant == SB3:
         trained = train_sb3(task.env, task.steps, run.seed, began)
     else:
         trained = train_ours(task.env, task.steps, run.seed, began, VARIANTS[run.variant])
-    seconds = time.time() - began
+    seconds = time.process_time() - began
     curve = store.thinned(trained.curve, task.steps)
     return key_of(run) | {
         "score": f"{mean_score(task.env, trained.act, task.episodes):.6g}",

@@ -89,6 +89,14 @@ class Catch(gym.Env):
         return cells.repeat(self.PIXELS, 0).repeat(self.PIXELS, 1)
 
 
+def door_key_pixels():
+    """MiniGrid's DoorKey-5x5, as a 56 x 56 picture of what the agent sees."""
+    from minigrid.wrappers import ImgObsWrapper, RGBImgPartialObsWrapper
+
+    return ImgObsWrapper(RGBImgPartialObsWrapper(gym.make("MiniGrid-DoorKey-5x5-v0")))
+
+
 gym.register("Inventory-v0", Inventory, max_episode_steps=365)
 gym.register("Battery-v0", Battery, max_episode_steps=336)
 gym.register("Catch-v0", Catch)
+gym.register("DoorKeyPixels-v0", door_key_pixels)

@@ -72,6 +72,9 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
         byte_images=any(map(is_byte_image, parts.values())),
         text=any(map(is_text, parts.values())),
         image_side=max(sides, default=0),
+        camera_sides=tuple(
+            side for role, names in large.items() for n in names for side in seen[role][n].size
+        ),
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
         simulator=envs.is_simulator,
