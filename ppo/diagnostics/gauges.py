@@ -22,6 +22,7 @@ Ranges = dict[str, tuple[NDArray[Any], NDArray[Any]]]
 _SAMPLES = 256  # of a rollout: enough to tell a share to within a few percent
 _MOST_FEATURES = 4096  # a larger part is a picture, whose single pixels say little
 _MOST_MEASUREMENTS = 100  # a longer vector is an embedding, a one-hot code or a flattened board
+_STUCK_SHARE = 0.99  # of the steps, on one bound
 _NEAR_BOUND = 0.005  # of the range
 _MOST_NAMED = 5  # features in one message
 
@@ -83,13 +84,16 @@ def most_clipped(
 def most_saturated(observations: Array, parts: Mapping[str, Space]) -> tuple[float, str] | None:
     """Return the share and the name of the feature that is most often on its Box's bounds.
 
-    A feature that takes no other values, such as a flag, does not count.
+    A feature that takes no other values, such as a flag, does not count. Nor does one that rests
+    on a single bound and now and then leaves it, as a range finder with nothing in sight does.
     """
     values, found = arrays.named(observations), []
     for name, space in parts.items():
         if isinstance(space, spaces.Box) and _is_vector(space) and space.dtype.kind == "f":
             rows = _rows(thinned(values[name]))
-            shares = ((rows == space.low) | (rows == space.high)).mean(0)
+            low, high = rows == space.low, rows == space.high
+            shares = (low | high).mean(0)
+            shares *= (low.any(0) & high.any(0)) | (shares > _STUCK_SHARE)
             # Whole numbers are counts or codes, whose extremes may well be the usual values.
             shares *= ((rows > space.low) & (rows < space.high) & (rows != rows.round())).any(0)
             found.append((float(shares.max()), feature_name(name, [shares.argmax()])))

@@ -74,7 +74,7 @@ class Episodes:
 class Ending(NamedTuple):
     """How an episode went, for `Horizon`."""
 
-    opening_return: float  # over its first steps
+    opening_return: float  # over its first steps; NaN if those passed before the watch began
     total_return: float
     length: int
     terminated: bool
@@ -168,6 +168,7 @@ class Scorekeeper:
             "lengths": self._lengths,
             "sums": self._sums,
             "openings": self._openings,
+            "opening_steps": self._opening_steps,
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -175,7 +176,10 @@ class Scorekeeper:
         self.unseen_info_keys &= state["unseen"]
         self._returns = arrays.convert(state["returns"], self._returns, float)
         self._lengths = arrays.convert(state["lengths"], self._lengths, int)
-        self._openings = arrays.convert(state.get("openings", self._openings), self._returns, float)
+        if "openings" in state and state.get("opening_steps") == self._opening_steps:
+            self._openings = arrays.convert(state["openings"], self._returns, float)
+        else:
+            self._openings = np.full_like(self._returns, np.nan)
         for name in self._sums:
             self._sums[name] = arrays.convert(state["sums"][name], self._returns, float)
 

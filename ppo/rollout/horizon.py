@@ -4,6 +4,7 @@ A policy can learn to collect a quick reward that leaves it stuck for the rest o
 discount hides that loss, but the episodes show it: their openings improve, and their rest does not.
 """
 
+import math
 import statistics
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -64,7 +65,7 @@ class Horizon:
             return False
         for opening, total, length, terminated in endings:
             self._has_terminated |= terminated
-            if length >= _LEAST_OPENINGS * self._opening:
+            if length >= _LEAST_OPENINGS * self._opening and not math.isnan(opening):
                 kept = self._first if len(self._first) < _FIRST_EPISODES else self._recent
                 rest = (total - opening) / (length - self._opening)
                 kept.append(_Rates(opening / self._opening, rest))

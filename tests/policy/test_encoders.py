@@ -24,7 +24,7 @@ from tests.crashes import resumes_exactly
 from tests.harness import make_agent, needs, trained
 from tests.mixed_envs import Errand, Sampler
 
-BOX, CAMERA = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (40, 40, 3), np.uint8)
+BOX, CAMERA = spaces.Box(-1, 1, (2,)), spaces.Box(0, 255, (44, 44, 3), np.uint8)
 ENEMIES = spaces.Dict(features=spaces.Box(-1, 1, (5, 3)), mask=spaces.MultiBinary(5))
 SCENE = spaces.Dict(enemies=ENEMIES, me=BOX)
 SET = "{id: 'ppo:SetEncoder', kwargs: {width: 8, heads: 2}}"

@@ -24,6 +24,27 @@ def test_the_nature_cnn_is_the_default_for_images():
     assert PPO(env=lambda: Frames(shape=(7, 7, 3))).config.network.policy == [64, 64]
 
 
+def count_unseen_pixels(shape, defaults):
+    config = {"ppo": {"defaults": defaults}, "env": {"backend": "sync", "num_envs": 1}}
+    agent = PPO(config, env=lambda: Frames(shape=shape))
+    agent.close()
+    convs = [each for each in agent.network.modules() if isinstance(each, torch.nn.Conv2d)]
+    seen = image = torch.ones(1, 1, *shape, requires_grad=True)
+    for conv in convs:
+        kernel = torch.ones(1, 1, *conv.kernel_size)
+        seen = torch.nn.functional.conv2d(seen, kernel, None, conv.stride, conv.padding)
+    seen.sum().backward()
+    return int((image.grad == 0).sum())
+
+
+@pytest.mark.parametrize(
+    ("shape", "read_unpadded"), [((40, 40), 36 * 36), ((43, 64), 36 * 60), ((44, 37), 44 * 36)]
+)
+def test_the_default_cnn_sees_every_pixel(shape, read_unpadded):
+    assert count_unseen_pixels(shape, defaults=2) == 0
+    assert count_unseen_pixels(shape, defaults=1) == shape[0] * shape[1] - read_unpadded
+
+
 def test_images_are_played_and_scored_in_chunks_of_a_minibatch(monkeypatch):
     monkeypatch.setattr(network, "_NUMBERS_PER_CHUNK", 1)
     options = "env.num_envs=5 ppo.minibatch_size=3 ppo.rollout_steps=7"

@@ -100,6 +100,16 @@ def test_a_resume_is_exact_on_either_side_of_the_extension(pause):
     assert same_weights(weights(resumed.policy), weights(unbroken.policy))
 
 
+def test_a_watch_that_begins_at_a_resume_leaves_out_the_episodes_under_way():
+    first = trained(f"{SOIL} ppo.rollout_steps=4 ppo.total_steps=32")  # stops in mid-episode
+    resumed = PPO.resume(first.run_dir, ["ppo.extend_horizon=true", "ppo.total_steps=128"])
+    resumed.train()
+    saved = torch.load(resumed.run_dir / "checkpoints/last.pt")["training"]["horizon"]
+    assert (len(saved["first"]), saved["recent"]) == (8, [])  # of the 16 episodes that have ended
+    for harvest, rest in saved["first"]:
+        assert rest == pytest.approx(0.3 * (1 - harvest), abs=1e-6)
+
+
 def test_a_critic_follows_the_longer_horizon_unless_it_has_its_own():
     class Watching(PPO):
         def update(self, rollout):
