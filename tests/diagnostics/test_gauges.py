@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box
 
 from ppo.diagnostics.gauges import most_saturated
@@ -11,6 +12,6 @@ from ppo.diagnostics.gauges import most_saturated
     ids=["clipped at both ends", "a range finder", "a contact force", "stuck", "a flag"],
 )
 def test_which_features_count_as_saturated(low, inside, high, share):
-    readings = np.repeat([0, 0.5, 1], [low, inside, high]).reshape(200, 1, 1)
-    found, _ = most_saturated({"sensor": readings}, {"sensor": Box(0, 1, (1,))})
+    readings = torch.tensor(np.repeat([0, 0.5, 1], [low, inside, high])).reshape(200, 1, 1)
+    found, _ = most_saturated(readings, {"": Box(0, 1, (1,))})
     assert found == pytest.approx(share)

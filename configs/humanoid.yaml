@@ -1,0 +1,7 @@
+# Stay upright and walk on two legs, with the defaults. Needs the mujoco extra.
+env:
+  id: Humanoid-v5
+ppo:
+  total_steps: 1e6
+eval:
+  test_episodes: 100
