@@ -13,7 +13,9 @@ from benchmarks import store
 from benchmarks.race import print_table
 from ppo import PPO, load_config
 
-COMMON = "run.engine=compiled run.threads=1 env.workers=1 eval.every=0 run.verbose=false"
+COMMON = (
+    "ppo.defaults=1 run.engine=compiled run.threads=1 env.workers=1 eval.every=0 run.verbose=false"
+)
 
 
 def train(run: dict[str, str]) -> float:

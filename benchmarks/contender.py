@@ -53,6 +53,7 @@ def our_settings(work: Workload) -> dict[str, Any]:
     settings: dict[str, Any] = {
         "env": {"id": work.env_id, "num_envs": work.num_envs},
         "ppo": {
+            "defaults": 1,  # whose critic and discount are the peer's, at any budget
             "rollout_steps": work.rollout_steps,
             "minibatch_size": work.minibatch_size,
             "epochs": work.epochs,

@@ -57,6 +57,8 @@ VARIANTS = {  # name: overrides
     "std 0.5": f"{_NEW} ppo.std=trainable",
     "gamma 0.99": f"{_NEW} ppo.gamma=0.99 ppo.extend_horizon=true",
     "lambda 0.95": f"{_NEW} ppo.gae_lambda=0.95 ppo.extend_horizon=true",
+    "Atari's rate": f"{_NEW} ppo.learning_rate.initial_value=2.5e-4",
+    "no padding": "ppo.defaults=1 ppo.learning_rate.initial_value=1e-3",
 }
 # The env on which each choice is taken away: the one that it was made for.
 ABLATIONS = {
@@ -67,7 +69,9 @@ ABLATIONS = {
     "one rate": "Hopper-v5",
     "std 0.5": "Ant-v5",
     "gamma 0.99": "Hopper-v5",
-    "lambda 0.95": "Humanoid-v5",
+    "lambda 0.95": "Ant-v5",
+    "Atari's rate": OWN + "Catch-v0",
+    "no padding": OWN + "Catch-v0",
 }
 
 

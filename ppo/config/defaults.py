@@ -23,7 +23,7 @@ _NATURE_STRIDE = 8  # of its three layers together
 _SEQUENCE_LENGTH = 16
 _EVALUATIONS = 10
 _EPISODES_BETWEEN_EVALUATIONS = 4  # in each env of a simulator
-_SHORT_RUN = 150_000  # steps
+_SHORT_RUN, _SHORT_IMAGE_RUN = 150_000, 500_000  # steps
 _LEAST_ROLLOUT_STEPS = 32
 _MINIBATCHES, _LEAST_MINIBATCH = 16, 64
 
@@ -140,7 +140,8 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
     if config.ppo.recompute_advantages is None:
         config = config.replace("ppo", recompute_advantages=plain)
     if facts.large_images:  # Schulman et al. 2017, as later tuned for Atari
-        rate = ScheduleConfig(initial_value=2.5e-4)
+        short = config.ppo.defaults >= 2 and config.ppo.total_steps <= _SHORT_IMAGE_RUN
+        rate = ScheduleConfig(initial_value=1e-3 if short else 2.5e-4)
         return fill(config, "ppo", minibatch_size=256, epochs=4, learning_rate=rate)
     if not plain:
         return config

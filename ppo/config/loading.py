@@ -67,6 +67,7 @@ def load_run_config(saved: Mapping[str, Any], file: Path, overrides: Overrides) 
         if saved:
             layers.add_edits(file)
         else:
+            layers.add({"ppo": {"defaults": 1}}, {})  # later versions state it in the file
             layers.origin.file = str(file)
             layers.add_file(file)
     layers.add_overrides(overrides)
@@ -79,7 +80,11 @@ def config_text(config: Config) -> str:
 
 
 def written_text(config: Config) -> str:
-    """Write only the keys that were set, so that the others' defaults still follow the env."""
+    """Write only the keys that were set, so that the others' defaults still follow the env.
+
+    `ppo.defaults` is always written, so that a later version fills them in alike.
+    """
+    config = config.replace("ppo", defaults=config.ppo.defaults)
     data = config.model_dump(exclude_unset=True, exclude={"run": {"dir"}})
     return dump_yaml({section: keys for section, keys in data.items() if keys})
 

@@ -28,7 +28,7 @@ def require_same_sweep(study: optuna.Study, sweep: Sweep) -> None:
         for key, dimension in sweep.space.items()
     }
     data = sweep.base.model_dump(mode="json", exclude_defaults=True)
-    config = dict(dotted_items(data, without=keys_with(MachineSpecific)))
+    config = dict(dotted_items(data, without=[*keys_with(MachineSpecific), "ppo.defaults"]))
     inputs = _inputs(sweep.base) | _files_in_space(sweep)
     current = json.loads(json.dumps({"space": space, "config": config, "inputs": inputs}))
     stored = current | study.user_attrs
@@ -42,6 +42,20 @@ def require_same_sweep(study: optuna.Study, sweep: Sweep) -> None:
     _compare(sweep, "another config, or other content in its files", stored["inputs"], inputs)
     for name, value in current.items():
         study.set_user_attr(name, value)
+
+
+def keep_defaults(study: optuna.Study, sweep: Sweep) -> None:
+    """Give the sweep the `ppo.defaults` that its trials were ranked with, or refuse others."""
+    defaults = sweep.base.ppo.defaults
+    if study.get_trials(deepcopy=False, states=_RANKED):
+        begun_with = study.user_attrs.get("defaults", 1)  # older studies store none
+        if "defaults" in sweep.base.ppo.model_fields_set:
+            _compare(
+                sweep, "another config", {"ppo.defaults": begun_with}, {"ppo.defaults": defaults}
+            )
+        defaults = begun_with
+    study.set_user_attr("defaults", defaults)
+    sweep.base = sweep.config_with({"ppo.defaults": defaults})
 
 
 def _compare(

@@ -9,7 +9,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from ppo.config.loading import written_text
 from ppo.errors import ConfigError, PPOError, printable
-from ppo.experiments.same_sweep import require_same_sweep
+from ppo.experiments.same_sweep import keep_defaults, require_same_sweep
 from ppo.experiments.side_by_side import Processes, default_size
 from ppo.experiments.sweep_file import Sweep
 from ppo.experiments.trials import counted_trials, open_study, owner, run_worker, values_of
@@ -24,6 +24,7 @@ def search(sweep: Sweep) -> None:
         with FileLock(sweep.folder / f".lock-{socket.gethostname()}", blocking=False):
             study = open_study(sweep)
             require_same_sweep(study, sweep)
+            keep_defaults(study, sweep)
             _repeat_cut_off_trials(study, sweep)
             _run_workers(study, sweep)
     except Timeout:

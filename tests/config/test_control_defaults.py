@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 from ppo import PPO, ActorCritic, ConfigError, load_config, load_policy
+from ppo.experiments.seeds import plan_seeds
 from tests.harness import same_weights, trained, weights
 
 
@@ -104,6 +105,15 @@ def test_a_saved_run_and_its_children_keep_their_settings():
     resumed.close()
     assert (mechanisms(resumed), resumed.config.ppo.gamma) == ("", 0.99)
     assert mechanisms(agent_with(f"env.id=Pendulum-v1 run.init_from={run}")) == "kl rate horizon"
+
+
+def test_a_seed_that_has_not_begun_gets_the_defaults_that_it_was_planned_with():
+    folder = plan_seeds(load_config(None, ["env.id=Pendulum-v1"]), [0, 1])
+    (folder / "seed-1/config.yaml").write_text("env: {id: Pendulum-v1}")  # as a release wrote it
+    for seed, expected in enumerate(["kl rate decay horizon critic", ""]):
+        agent = PPO.resume(folder / f"seed-{seed}")
+        agent.close()
+        assert mechanisms(agent) == expected
 
 
 def test_only_the_critic_gets_its_activation_and_layer_norm():

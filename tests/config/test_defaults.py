@@ -60,8 +60,16 @@ def test_a_saved_run_gets_no_bonus_that_it_was_not_trained_with():
     assert (again.config.ppo.entropy_coef, again.config.ppo.gae_lambda) == (0, 0.95)
 
 
-def test_large_images_get_the_settings_of_atari():
-    assert learning(resolved("ppo.total_steps=5e4", image_side=84)) == (128, 256, 4, 2.5e-4, False)
+@pytest.mark.parametrize(
+    ("overrides", "rate"),
+    [
+        ("ppo.total_steps=1e6", 2.5e-4),
+        ("ppo.total_steps=5e5", 1e-3),
+        ("ppo.total_steps=5e5 ppo.defaults=1", 2.5e-4),
+    ],
+)
+def test_large_images_get_the_settings_of_atari_with_a_higher_rate_in_short_runs(overrides, rate):
+    assert learning(resolved(overrides, image_side=84)) == (128, 256, 4, rate, False)
 
 
 def test_a_written_key_stays_even_if_it_is_the_schemas_default():

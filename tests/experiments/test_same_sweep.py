@@ -10,7 +10,7 @@ from ppo.config.loading import written_text
 from ppo.experiments.sweep_file import load_sweep
 
 optuna = pytest.importorskip("optuna")
-from ppo.experiments.same_sweep import require_same_sweep  # noqa: E402
+from ppo.experiments.same_sweep import keep_defaults, require_same_sweep  # noqa: E402
 
 FILES = {
     "env.tasks.embeddings": "e.npy",
@@ -82,3 +82,17 @@ def test_a_study_that_stores_no_inputs_is_held_to_its_first_trial(study):
     shutil.move("here", "there")
     require_same_sweep(study, sweep("there", "env.tasks.held_out: 0.5", "env.tasks.width: [2]"))
     assert study.user_attrs["inputs"]["env.tasks.held_out"] == 0.5
+
+
+@pytest.mark.parametrize(("stores_them", "defaults"), [(True, 2), (False, 1)])
+def test_a_sweep_keeps_the_defaults_that_it_began_with(study, stores_them, defaults):
+    if stores_them:
+        keep_defaults(study, sweep())
+    begin(study, sweep())
+    for extra in "", f"ppo.defaults: {defaults}":
+        again = sweep(extra=extra)
+        require_same_sweep(study, again)
+        keep_defaults(study, again)
+        assert again.config_with({"ppo.gamma": 0.9}).ppo.defaults == defaults
+    with pytest.raises(ConfigError, match=r"another config \(ppo\.defaults\)"):
+        keep_defaults(study, sweep(extra=f"ppo.defaults: {3 - defaults}"))
