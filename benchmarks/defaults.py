@@ -1,4 +1,4 @@
-"""Scores our defaults and Stable-Baselines3's, on envs that had no part in choosing ours."""
+"""Scores our defaults and Stable-Baselines3's in short runs. `benchmarks.study` has long ones."""
 
 import argparse
 import multiprocessing
@@ -20,11 +20,8 @@ HELD_OUT = {  # env: steps, test episodes
     "Acrobot-v1": (100_000, 100),
     "Reacher-v5": (100_000, 100),
     "Pusher-v5": (100_000, 100),
-    "Swimmer-v5": (300_000, 100),
-    "Walker2d-v5": (1_000_000, 100),
 }
-# These two had a part in choosing our defaults, so they are reported apart.
-TUNED_ON = {"FrozenLake-v1": (50_000, 2_000), "BipedalWalker-v3": (300_000, 100)}
+TUNED_ON = {"FrozenLake-v1": (50_000, 2_000)}  # it had a part in choosing our defaults
 ENVS = HELD_OUT | TUNED_ON
 SEEDS = (0, 1, 2)
 _FIRST_TEST_SEED = 1_000_000

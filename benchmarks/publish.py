@@ -1,7 +1,7 @@
 """Store folders of seeds, each named after its config, and redraw the results page's pictures.
 
-python -m ppo.train hopper --seeds 0-2 run.dir=runs/hopper
-python -m benchmarks.publish runs/hopper
+python -m ppo.train acrobot --seeds 0-2 run.dir=runs/acrobot
+python -m benchmarks.publish runs/acrobot
 """
 
 import argparse
@@ -14,8 +14,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from benchmarks import store
-from benchmarks.defaults import HELD_OUT
 from benchmarks.race import print_table
+from benchmarks.study.plan import SB3
+from benchmarks.study.runs import curve_of
 from ppo.experiments.groups import find_groups
 from ppo.experiments.statistics import bootstrap_interval
 from ppo.records.run_folder import read_facts
@@ -30,11 +31,17 @@ PUBLISHED = {  # config: the best published mean
     "lunarlander": 242,
     "minigrid_doorkey": 0.964,
     "halfcheetah": 5819,
-    "hopper": 2609,
-    "walker2d": 3589,
 }
-HEADLINE = "Walker2d-v5"  # the longest of the held-out runs
-STYLES = {"defaults": ("ppo", "tab:blue"), "sb3": ("Stable-Baselines3", "tab:orange")}
+PUBLISHED_UNTUNED = {  # env: the best published mean of a config that serves all six
+    "HalfCheetah-v5": 6299,
+    "Hopper-v5": 3450,
+    "Walker2d-v5": 4319,
+    "Ant-v5": 4296,
+    "Humanoid-v5": 1106,
+    "Swimmer-v5": 113,
+}
+HEADLINE = "Walker2d-v5"  # the one of those that the defaults were not tuned on
+STYLES = {"defaults 2": ("ppo", "tab:blue"), SB3: ("Stable-Baselines3", "tab:orange")}
 
 Rows = list[dict[str, str]]
 
@@ -55,16 +62,34 @@ def select(name: str, **wanted: str) -> Rows:
     return [row for row in store.read(name) if wanted.items() <= row.items()]
 
 
-def draw_seeds(axes: Axes, rows: Rows, x: str, label: str | None, color: str) -> None:
-    """Draw a line for each seed, since three are too few to hide behind a band."""
+def config_curves(name: str) -> list[store.Curve]:
     by_seed = defaultdict(list)
-    for row in rows:
-        by_seed[row["seed"]].append((float(row[x]), float(row["return"])))
-    for number, points in enumerate(by_seed.values()):
-        axes.plot(*zip(*points, strict=True), color=color, label=None if number else label)
-    if x == "step":
+    for row in select("curves", trainer=name):
+        by_seed[row["seed"]].append(tuple(float(row[x]) for x in ("step", "seconds", "return")))
+    return list(by_seed.values())
+
+
+def study_curves(env: str, variant: str) -> list[store.Curve]:
+    return [curve_of(row) for row in select("study", env=env, variant=variant)]
+
+
+def draw_seeds(
+    axes: Axes, curves: list[store.Curve], label: str | None, color: str, timed: bool = False
+) -> None:
+    """Draw a line for each seed, since three are too few to hide behind a band."""
+    for number, curve in enumerate(curves):
+        steps, seconds, returns = zip(*curve, strict=True)
+        axes.plot(
+            seconds if timed else steps, returns, color=color, label=None if number else label
+        )
+    if not timed:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.grid(alpha=0.3)
+
+
+def draw_published(axes: Axes, title: str, score: float) -> None:
+    axes.axhline(score, color="0.3", linestyle="--", label="best published score")
+    axes.set_title(title, fontsize=10)
 
 
 def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
@@ -75,26 +100,29 @@ def panels(rows: int, columns: int) -> tuple[Figure, list[Axes]]:
 
 
 def draw_configs() -> None:
-    figure, all_axes = panels(2, 5)
+    figure, all_axes = panels(2, len(PUBLISHED) // 2)
     for axes, (name, published) in zip(all_axes, PUBLISHED.items(), strict=True):
-        draw_seeds(axes, select("curves", trainer=name), "step", None, "tab:blue")
-        axes.axhline(published, color="0.3", linestyle="--", label="best published score")
-        axes.set_title(name, fontsize=10)
+        draw_seeds(axes, config_curves(name), None, "tab:blue")
+        draw_published(axes, name, published)
     all_axes[0].legend(fontsize=8, loc="lower right")
     figure.savefig(DOCS / "configs.png", dpi=90)
 
 
 def draw_defaults() -> None:
-    figure, all_axes = panels(2, len(HELD_OUT) // 2)
+    figure, all_axes = panels(2, len(PUBLISHED_UNTUNED) // 2)
+    for axes, (env, published) in zip(all_axes, PUBLISHED_UNTUNED.items(), strict=True):
+        for variant, style in STYLES.items():
+            draw_seeds(axes, study_curves(env, variant), *style)
+        draw_published(axes, env, published)
+    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    figure.savefig(DOCS / "defaults.png", dpi=90)
+
+
+def draw_headline() -> None:
     headline = Figure((6, 3.6), layout="constrained")
     timed = headline.add_subplot()
-    for trainer, style in STYLES.items():
-        for axes, env in zip(all_axes, HELD_OUT, strict=True):
-            draw_seeds(axes, select("curves", env=env, trainer=trainer), "step", *style)
-            axes.set_title(env, fontsize=10)
-        draw_seeds(timed, select("curves", env=HEADLINE, trainer=trainer), "seconds", *style)
-    figure.legend(*all_axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=2)
-    figure.savefig(DOCS / "defaults.png", dpi=90)
+    for variant, style in STYLES.items():
+        draw_seeds(timed, study_curves(HEADLINE, variant), *style, timed=True)
     timed.set(xlabel="seconds on one CPU core", ylabel="training return", xlim=0)
     timed.set_title(f"{HEADLINE}: 1M steps, default settings, a line per seed", fontsize=10)
     timed.legend(frameon=False)
@@ -129,6 +157,7 @@ def main() -> None:
         record(folder)
     draw_configs()
     draw_defaults()
+    draw_headline()
     by_run = defaultdict(list)
     for row in store.read("scores"):
         by_run[row["env"], row["trainer"]].append(row)

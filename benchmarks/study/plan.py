@@ -24,6 +24,7 @@ TUNING = [
     Task("Humanoid-v5", 1_000_000),
     Task("Swimmer-v5", 1_000_000),
     Task("BipedalWalker-v3", 300_000),
+    Task("BipedalWalker-v3", 1_000_000),
     Task("LunarLanderContinuous-v3", 300_000),
     Task("Pendulum-v1", 200_000),
     Task(OWN + "Inventory-v0", 200_000),

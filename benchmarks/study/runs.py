@@ -28,6 +28,11 @@ def stored(run: Run, rows: list[Row]) -> Row | None:
     return next((row for row in rows if key_of(run).items() <= row.items()), None)
 
 
+def curve_of(row: Row) -> store.Curve:
+    points = (point.split(":") for point in row["curve"].split())
+    return [(float(step), float(seconds), float(value)) for step, seconds, value in points]
+
+
 def measure(run: Run) -> Row:
     """Train once on one core, and score the final policy on the plain env."""
     task, began = run.task, time.process_time()
