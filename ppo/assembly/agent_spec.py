@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ppo.config.defaults import fill
+from ppo.config.defaults.resolve import fill
 from ppo.config.keys import Config, Options
 from ppo.config.loading import ConfigSource, load_config
 from ppo.config.references import import_object, reference_to

@@ -6,7 +6,7 @@ from torch import nn
 from ppo import arrays
 from ppo.arrays import Array
 from ppo.assembly.reloading import warn_of_unsaved_tensors
-from ppo.config.defaults import LEAST_NATURE_SIDE
+from ppo.config.defaults.nature_cnn import LEAST_NATURE_SIDE
 from ppo.config.keys import ConvLayer
 from ppo.errors import warn
 from ppo.policy import heads

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gymnasium import spaces
 
-from ppo.config.defaults import EnvFacts, fill, resolve_defaults
+from ppo.config.defaults.resolve import EnvFacts, fill, resolve_defaults
 from ppo.config.keys import Config
 from ppo.config.reading.text_files import read_text
 from ppo.config.references import is_importable, reference_to

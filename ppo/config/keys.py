@@ -1,7 +1,7 @@
 """Every config key, with its type, range, traits (markers.py) and description.
 
 `make schema` writes configs/schema.json and the tables of docs/config.md from these fields, so a
-description is Markdown, with links relative to docs/. defaults.py replaces some of the defaults
+description is Markdown, with links relative to docs/. config/defaults replaces some of the defaults
 here, once the env is known.
 """
 
@@ -207,7 +207,8 @@ class NetworkConfig(Section):
     value_activation: Annotated[Activation | None, AnyCase, _except_in_control("null", "relu")] = (
         None
     )
-    """The activation of the value function's body; null: as `network.activation`."""
+    """The activation of the value function's body: `relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`,
+    `gelu` or `silu`; null: as `network.activation`."""
     value_layer_norm: Annotated[bool, _except_in_control("false", "true")] = False
     """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None

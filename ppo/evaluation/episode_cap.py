@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from ppo.config.defaults import STEP_CAP
+from ppo.config.defaults.resolve import STEP_CAP
 
 _LEAST_STEPS, _LEAST_STEPS_IF_SLOW = 2048, 128
 _SLOW_STEP = 1e-3  # seconds

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from ppo.config.defaults import STEP_CAP
+from ppo.config.defaults.resolve import STEP_CAP
 from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.references import is_placeholder
 from ppo.envs.backend import Backend

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.config.defaults import LEAST_NATURE_SIDE
+from ppo.config.defaults.nature_cnn import LEAST_NATURE_SIDE
 from ppo.config.image_channels import has_channels_first
 from ppo.config.keys import EnvConfig, NetworkConfig
 from ppo.errors import ConfigError

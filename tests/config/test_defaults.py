@@ -2,7 +2,7 @@ import gymnasium as gym
 import pytest
 
 from ppo import PPO, load_config
-from ppo.config.defaults import EnvFacts, resolve_defaults
+from ppo.config.defaults.resolve import EnvFacts, resolve_defaults
 from ppo.config.loading import config_text
 from tests.harness import trained
 

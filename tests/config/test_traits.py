@@ -4,7 +4,7 @@ import pytest
 
 from ppo import ConfigError, PPOWarning, load_config
 from ppo.config import traits
-from ppo.config.defaults import EnvFacts, resolve_defaults
+from ppo.config.defaults.resolve import EnvFacts, resolve_defaults
 from ppo.config.policy_keys import inherit_policy, require_same_policy
 from ppo.config.section import Section
 from ppo.config.traits import keys_with

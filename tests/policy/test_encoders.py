@@ -19,7 +19,7 @@ from ppo import (
     load_policy,
 )
 from ppo.__main__ import main
-from ppo.config.defaults import NATURE_CNN
+from ppo.config.defaults.nature_cnn import NATURE_CNN
 from tests.crashes import resumes_exactly
 from tests.harness import make_agent, needs, trained
 from tests.mixed_envs import Errand, Sampler

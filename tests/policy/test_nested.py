@@ -80,7 +80,7 @@ def test_each_part_has_its_own_encoder_and_the_images_stay_bytes():
         rollout = agent.collect()
     kinds = [type(module) for module in agent.network.encoder.modules()]
     assert (kinds.count(nn.Conv2d), kinds.count(nn.Embedding)) == (3, 2)
-    assert agent.network.input_shape == (1, 64 * 2 * 1 + 32 + 3 + 32)
+    assert agent.network.input_shape == (1, 64 * 3 * 2 + 32 + 3 + 32)  # padded to 52 x 44
     camera = rollout.states["camera"]
     assert (camera.shape, camera.dtype) == ((32, 2, 1, 48, 40), torch.uint8)
     assert rollout.states["joints"].mean().abs() < 0.5 < 999 < rollout.observations["joints"].mean()

@@ -37,8 +37,8 @@ def test_a_damaged_last_falls_back_to_the_one_before(damage, unbroken):
 
 def test_two_damaged_files_or_a_newer_format_are_refused():
     crashed()
-    torch.save(checkpoint("run") | {"format_version": 6}, LAST)
-    with pytest.raises(ConfigError, match="format 6, but this ppo reads formats up to 5"):
+    torch.save(checkpoint("run") | {"format_version": 7}, LAST)
+    with pytest.raises(ConfigError, match="format 7, but this ppo reads formats up to 6"):
         PPO.resume("run")
     for path in LAST, LAST.with_stem("previous"):
         path.write_text("?")

@@ -55,7 +55,7 @@ network:
   revision: 2
 ppo:
   total_steps: 192
-  defaults: 1
+  defaults: 2
   rollout_steps: 16
   minibatch_size: 16
   epochs: 2

@@ -1,10 +1,11 @@
-"""The defaults that depend on the spaces, the budget or other keys. See docs/defaults.md."""
+"""Fills in the keys that a config leaves out, once the env is known."""
 
 from dataclasses import dataclass
 from typing import Any
 
-from ppo.config.control_defaults import control_defaults
-from ppo.config.keys import Config, ConvLayer
+from ppo.config.defaults.control import control_defaults
+from ppo.config.defaults.nature_cnn import LEAST_NATURE_SIDE, NATURE_CNN, padded_nature_cnn
+from ppo.config.keys import Config
 from ppo.config.schedule_keys import INITIAL_STD, ScheduleConfig
 from ppo.config.traits import Needs, all_keys, value_at
 from ppo.errors import ConfigError, warn
@@ -12,14 +13,6 @@ from ppo.errors import ConfigError, warn
 DEFAULT_STD = ScheduleConfig(decay_type="trainable", initial_value=INITIAL_STD)
 STEP_CAP = 30_000  # above Atari's own limit of 27,000 steps, which its specs do not declare
 
-NATURE_CNN: list[ConvLayer | int] = [  # Mnih et al. 2015
-    ConvLayer(out_channels=32, kernel_size=8, stride=4),
-    ConvLayer(out_channels=64, kernel_size=4, stride=2),
-    ConvLayer(out_channels=64, kernel_size=3, stride=1),
-    512,
-]
-LEAST_NATURE_SIDE = 36  # a smaller image is used up before its third layer
-_NATURE_STRIDE = 8  # of its three layers together
 _SEQUENCE_LENGTH = 16
 _EVALUATIONS = 10
 _EPISODES_BETWEEN_EVALUATIONS = 4  # in each env of a simulator
@@ -103,7 +96,7 @@ def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
     Where `network.encoders` serves those images, it gets the dense layer alone.
     """
     network = config.network
-    layers = NATURE_CNN if config.ppo.defaults == 1 else _padded_nature_cnn(facts.camera_sides)
+    layers = NATURE_CNN if config.ppo.defaults == 1 else padded_nature_cnn(facts.camera_sides)
     policy, value = (
         layers[-1:] if role in facts.roles_with_encoded_camera else layers
         for role in ("policy", "value")
@@ -117,21 +110,6 @@ def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
     elif value != policy and network.value is None:
         config = config.replace("network", value=value)
     return config.replace("network", policy=policy)
-
-
-def _padded_nature_cnn(sides: tuple[int, ...]) -> list[ConvLayer | int]:
-    """Return the Nature CNN with the least padding that lets it see every pixel.
-
-    It reads windows of 36 pixels, 8 apart, and what is left after the last window is lost.
-    """
-    padding = 0
-    while any(
-        (side + 2 * padding - LEAST_NATURE_SIDE) % _NATURE_STRIDE > padding for side in sides
-    ):
-        padding += 1
-    first, *rest = NATURE_CNN
-    assert isinstance(first, ConvLayer)
-    return [first.model_copy(update={"padding": padding}), *rest]
 
 
 def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
