@@ -63,7 +63,7 @@ VARIANTS = {  # name: overrides
 }
 # The env on which each choice is taken away: the one that it was made for.
 ABLATIONS = {
-    "no KL budget": "Humanoid-v5",
+    "no KL budget": "Ant-v5",
     "no weight decay": "Ant-v5",
     "fixed horizon": "Swimmer-v5",
     "critic as policy": "Ant-v5",
