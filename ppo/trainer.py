@@ -274,13 +274,15 @@ class PPO:
 
     def compute_advantages(self, rollout: Rollout) -> tuple[Tensor, Tensor]:
         """Return the advantages (GAE) and the critic's targets, each [time, env]."""
+        gamma, gae_lambda = self.__parts.horizon.discounts(self.config.ppo)  # see extend_horizon
         advantages = generalized_advantages(
             rollout.rewards,
             rollout.values,
             rollout.next_values,
             rollout.terminated,
             rollout.truncated,
-            *self.__parts.horizon.discounts(self.config.ppo),  # ppo.gamma and ppo.gae_lambda
+            gamma,
+            gae_lambda,
         )
         return advantages, advantages + rollout.values
 

@@ -51,7 +51,8 @@ def fit_to_agent(agent: AgentSpec, config: Config) -> Config:
     # An estimate of the user's may count on being called once per rollout.
     if agent.has_own_estimate and config.ppo.recompute_advantages is None:
         config = config.replace("ppo", recompute_advantages=False)
-    if agent.has_own_estimate or agent.has_own_rewards:  # these may read ppo.gamma
+    if agent.has_own_estimate or agent.has_own_rewards or agent.has_own_streams:
+        # Such code may read ppo.gamma.
         if config.ppo.extend_horizon:
             warn(
                 "ppo.extend_horizon does not change self.config.ppo.gamma or gae_lambda. Where "
@@ -63,6 +64,8 @@ def fit_to_agent(agent: AgentSpec, config: Config) -> Config:
         config = fill(config, "network", value=None)
     if has_own_network or agent.has_own_optimizer:  # pretrained weights, or a decay of its own
         config = fill(config, "ppo", weight_decay=0.0)
+    if agent.has_own_optimizer:  # which may have one group for the policy and the critic
+        config = fill(config, "ppo", value_learning_rate=None, kl_budget=None)
     return config
 
 

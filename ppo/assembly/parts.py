@@ -46,7 +46,7 @@ from ppo.records.run_folder import check_folder_is_free
 from ppo.records.run_log import RunLog
 from ppo.rollout.collector import Collector, first_seed
 from ppo.rollout.critics import Critics
-from ppo.rollout.horizon import Horizon
+from ppo.rollout.horizon import Horizon, warn_of_lost_horizon
 from ppo.rollout.scorer import Scorer
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.ranks import Ranks
@@ -199,6 +199,7 @@ def _with_parent(config: Config) -> tuple[Config, dict[str, Any] | None]:
     with blaming("run.init_from"):
         _, parent = load_checkpoint(config.run.init_from, "last")
     config = config.replace("run", init_from=str(Path(config.run.init_from).expanduser().resolve()))
+    warn_of_lost_horizon(config.ppo, parent["training"].get("horizon", {}))
     return inherit_policy(config, load_config(parent["config"])), parent
 
 

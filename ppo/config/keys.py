@@ -58,7 +58,7 @@ _BY_BUDGET = DefaultIs("[by the budget](defaults.md)")
 _BY_SPACES = DefaultIs("[by the spaces](defaults.md)")
 
 
-def _except_in_control(usual: str, there: str) -> DefaultIs:
+def _in_long_box_runs(usual: str, there: str) -> DefaultIs:
     return DefaultIs(f"{usual}; [long Box runs](defaults.md#long-runs-with-box-actions) {there}")
 
 
@@ -198,18 +198,18 @@ class NetworkConfig(Section):
     policy: Layers = [64, 64]
     """The policy's hidden layers. An int is a dense layer, and `{out_channels, kernel_size, stride:
     1, padding: 0, dilation: 1}` a [conv layer](spaces.md#conv-layers); those come first."""
-    value: Annotated[Layers | None, _except_in_control("null", "[128, 128]")] = None
+    value: Annotated[Layers | None, _in_long_box_runs("null", "[128, 128]")] = None
     """The value function's hidden layers; null: as `network.policy`."""
     shared: bool = False
     """One trunk, sized by `network.policy`, under both heads."""
     activation: Annotated[Activation, AnyCase] = "tanh"
     """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
-    value_activation: Annotated[Activation | None, AnyCase, _except_in_control("null", "relu")] = (
+    value_activation: Annotated[Activation | None, AnyCase, _in_long_box_runs("null", "relu")] = (
         None
     )
     """The activation of the value function's body: `relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`,
     `gelu` or `silu`; null: as `network.activation`."""
-    value_layer_norm: Annotated[bool, _except_in_control("false", "true")] = False
+    value_layer_norm: Annotated[bool, _in_long_box_runs("false", "true")] = False
     """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
     """`gru` or `lstm`; see [memory](memory.md)."""
@@ -290,11 +290,11 @@ class PPOConfig(Section):
     """Above 0, [prioritised minibatches](algorithm.md#prioritised-minibatches)."""
     priority_correction: Annotated[Fraction, Needs.PRIORITIES] = 1.0
     """The exponent of prioritised minibatches' importance weights; 1 removes all bias."""
-    gamma: Annotated[Fraction, _except_in_control("0.99", "up to 0.995")] = 0.99
+    gamma: Annotated[Fraction, _in_long_box_runs("0.99", "up to 0.995")] = 0.99
     """Discount per agent step."""
     gae_lambda: Annotated[Fraction, _BY_SPACES] = 0.95
     """GAE's λ."""
-    extend_horizon: Annotated[bool, _except_in_control("false", "true")] = False
+    extend_horizon: Annotated[bool, _in_long_box_runs("false", "true")] = False
     """Raise gamma to 0.9999 and lambda to 0.98 once the episodes show that the policy is
     [short-sighted](algorithm.md#a-horizon-that-extends)."""
     learning_rate: Annotated[
@@ -302,15 +302,15 @@ class PPOConfig(Section):
     ] = ScheduleConfig(initial_value=1e-3)
     """Adam's rate."""
     value_learning_rate: Annotated[
-        LearningRateSchedule | None, _except_in_control("null", "1e-3")
+        LearningRateSchedule | None, _in_long_box_runs("null", "1e-3")
     ] = None
     """The rate of what only the value function uses; null: as `ppo.learning_rate`."""
-    kl_budget: Annotated[Positive | None, _except_in_control("null", "0.03")] = None
+    kl_budget: Annotated[Positive | None, _in_long_box_runs("null", "0.03")] = None
     """[Lower the policy's rate](algorithm.md#a-kl-budget) while the mean KL of an update is above
     this; null: never."""
-    weight_decay: Annotated[NonNegative, _except_in_control("0", "up to 0.3")] = 0.0
-    """Each step takes this times the learning rate, as a share, off the weights of the network's
-    dense and conv layers."""
+    weight_decay: Annotated[NonNegative, _in_long_box_runs("0", "up to 0.3")] = 0.0
+    """Each gradient step multiplies the weights of the network's dense and conv layers by 1 minus
+    this times the learning rate."""
     clip: ClipSchedule = 0.2
     """How far the probability ratio may move from 1."""
     value_clip: Positive | None = None
@@ -323,7 +323,7 @@ class PPOConfig(Section):
         StdSchedule | None,
         Needs.BOX_ACTIONS,
         Needs.GAUSSIAN,
-        _except_in_control("trainable, from 0.5", "from 0.3 to 0.8"),
+        _in_long_box_runs("trainable, from 0.5", "from 0.3 to 0.8"),
     ] = None
     """Noise of Box actions, in halves of the action range."""
     sde_steps: Annotated[Count | None, PresenceShapesPolicy, Needs.BOX_ACTIONS] = None

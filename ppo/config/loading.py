@@ -55,17 +55,23 @@ def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Confi
     return layers.validate()
 
 
-def load_run_config(saved: Mapping[str, Any], file: Path, overrides: Overrides) -> Config:
+def load_run_config(
+    saved: Mapping[str, Any],
+    file: Path,
+    overrides: Overrides,
+    unmigrated: Mapping[str, Any] | None = None,
+) -> Config:
     """Load the config that a run resumes with.
 
     That is `saved`, from its checkpoint, under the edits to its config.yaml and under `overrides`.
+    `unmigrated` is what an older checkpoint held, and so what its config.yaml was written from.
     """
     layers = _Layers()
     layers.origin.resuming = True
     layers.add(saved, {})
     if file.is_file():
         if saved:
-            layers.add_edits(file)
+            layers.add_edits(file, unmigrated or saved)
         else:
             layers.add({"ppo": {"defaults": 1}}, {})  # later versions state it in the file
             layers.origin.file = str(file)
@@ -174,10 +180,10 @@ class _Layers:
             data["network"]["revision"] = 1
         self.add_document(data or {}, places, path.parent)
 
-    def add_edits(self, path: Path) -> None:
+    def add_edits(self, path: Path, written_from: Mapping[str, Any]) -> None:
         """Add those keys of a run's config.yaml that differ from the checkpoint's data here."""
         # An untouched file is not parsed: a config from Python may exceed what our YAML allows.
-        if read_text(path) == dump_yaml(_without_run_dir(self.data)):
+        if read_text(path) == dump_yaml(_without_run_dir(written_from)):
             return
         written = _Layers()
         written.add_file(path)

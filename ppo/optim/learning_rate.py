@@ -167,11 +167,12 @@ class LearningRates:
         """Scale the policy's rates towards a KL of `budget`, which falls with their schedule."""
         peak, _ = self._config.initial_learning_rates
         for index, group in enumerate(self._optimizer.param_groups):
-            full_rate = peak * group.get("lr_scale", 1.0)
-            if group.get("name") != "value" and full_rate and group["lr"]:
+            # "lr" and "lr_scale" both contain the group's "kl_factor", so their ratio does not.
+            peak_rate = peak * group.get("lr_scale", 1.0)
+            if group.get("name") != "value" and peak_rate and group["lr"]:
+                schedule_fraction = min(float(group["lr"]) / peak_rate, 1.0)
                 before = group.get("kl_factor", 1.0)
-                share = min(float(group["lr"]) / full_rate, 1.0)
-                group["kl_factor"] = next_rate_factor(before, kl, budget * share)
+                group["kl_factor"] = next_rate_factor(before, kl, budget * schedule_fraction)
                 self._scale_group(index, group["kl_factor"] / before)
 
     def metrics(self) -> dict[str, float]:

@@ -10,7 +10,7 @@ from torch.optim import Optimizer
 
 @dataclass(frozen=True)
 class WeightDecay:
-    """Takes `strength` times the learning rate off each of `weights`, as a share, at every step.
+    """Multiplies each of `weights` by 1 - `strength` x its learning rate, at every step.
 
     It stands beside the optimizer, whose groups also hold biases, a std and a subclass's modules.
     """
@@ -21,9 +21,11 @@ class WeightDecay:
     @classmethod
     def of(cls, network: nn.Module, strength: float) -> Self:
         """Return the decay of a network's dense and conv layers, without their biases."""
+        if not strength:
+            return cls()
         kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
         layers = [module for module in network.modules() if isinstance(module, kinds)]
-        return cls(strength, frozenset(layer.weight for layer in layers if strength))
+        return cls(strength, frozenset(layer.weight for layer in layers))
 
     @torch.no_grad()
     def apply(self, optimizer: Optimizer) -> None:

@@ -86,7 +86,8 @@ class ActorCritic(nn.Module):
     # A further value head for each of `ppo.critics`, as "<name>_head". Absent if there are none.
     critic_heads: nn.ModuleDict
     _channels_first: bool
-    __builds_critic = False  # whether `build_body` is being called for the critic's own body
+    # Whether `build_body` is making the critic's body. It is no argument, since users override it.
+    __builds_critic = False
 
     def __init__(self, spec: NetworkSpec) -> None:
         super().__init__()

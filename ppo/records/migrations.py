@@ -1,5 +1,6 @@
 """Bringing a checkpoint of an older format up to the current one, a format at a time."""
 
+import copy
 import math
 from collections.abc import Callable
 from typing import Any
@@ -98,6 +99,8 @@ FORMAT_VERSION = len(_MIGRATIONS) + 1
 
 def migrate(data: Checkpoint) -> Checkpoint:
     """Change a loaded checkpoint, in place, into one of the current format."""
+    if data["format_version"] < FORMAT_VERSION:
+        data["unmigrated_config"] = copy.deepcopy(data["config"])
     for migration in _MIGRATIONS[data["format_version"] - 1 :]:
         migration(data)
     return data

@@ -10,16 +10,17 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from ppo.config.keys import PPOConfig
+from ppo.errors import warn
 from ppo.rollout.episodes import Ending
 
 LONG_GAMMA, LONG_LAMBDA = 0.9999, 0.98
 _FIRST_EPISODES, _RECENT_EPISODES = 8, 16
-_LEAST_OPENINGS = 4  # an episode counts if it is at least this many openings long
-_CLEAR = 4  # standard errors
+_LEAST_LENGTH = 4  # of an episode that counts, in openings
+_STANDARD_ERRORS = 4  # by which the opening must pay more than the rest
 _LEAST_SHARE_OF_GAIN = 0.25  # what the rest should gain in a step, over what the opening has gained
 
 
-class _Rates(NamedTuple):
+class _RewardsPerStep(NamedTuple):
     """An episode's mean reward per step, in its opening and after it."""
 
     opening: float
@@ -42,9 +43,10 @@ class Horizon:
 
     def __init__(self, ppo: PPOConfig) -> None:
         self._opening = opening_steps(ppo)
+        self._settings = [ppo.extend_horizon, ppo.gamma, ppo.gae_lambda]
         self.is_extended = self._has_terminated = False
-        self._first: list[_Rates] = []
-        self._recent: list[_Rates] = []
+        self._first: list[_RewardsPerStep] = []
+        self._recent: list[_RewardsPerStep] = []
 
     def discounts(self, ppo: PPOConfig) -> tuple[float, float]:
         """Return gamma and lambda."""
@@ -65,10 +67,10 @@ class Horizon:
             return False
         for opening, total, length, terminated in endings:
             self._has_terminated |= terminated
-            if length >= _LEAST_OPENINGS * self._opening and not math.isnan(opening):
+            if length >= _LEAST_LENGTH * self._opening and not math.isnan(opening):
                 kept = self._first if len(self._first) < _FIRST_EPISODES else self._recent
                 rest = (total - opening) / (length - self._opening)
-                kept.append(_Rates(opening / self._opening, rest))
+                kept.append(_RewardsPerStep(opening / self._opening, rest))
         del self._recent[:-_RECENT_EPISODES]
         self.is_extended = not self._has_terminated and self._is_short_sighted()
         return self.is_extended
@@ -77,8 +79,11 @@ class Horizon:
         """Whether openings clearly pay more than the rest, and have had nearly all the gain."""
         if len(self._recent) < _RECENT_EPISODES:
             return False
-        leads = [rates.opening - rates.rest for rates in self._recent]
-        if statistics.fmean(leads) <= _CLEAR * statistics.stdev(leads) / len(leads) ** 0.5:
+        leads = [episode.opening - episode.rest for episode in self._recent]
+        if (
+            statistics.fmean(leads)
+            <= _STANDARD_ERRORS * statistics.stdev(leads) / len(leads) ** 0.5
+        ):
             return False
         before, now = _mean(self._first), _mean(self._recent)
         gain = now.opening - before.opening
@@ -86,20 +91,29 @@ class Horizon:
 
     def state_dict(self) -> dict[str, Any]:
         return {
-            "opening": self._opening,
+            "settings": self._settings,
             "is_extended": self.is_extended,
             "has_terminated": self._has_terminated,
-            "first": [list(rates) for rates in self._first],
-            "recent": [list(rates) for rates in self._recent],
+            "first": [list(episode) for episode in self._first],
+            "recent": [list(episode) for episode in self._recent],
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Go on with a watch. Under another `ppo.gamma`, or with none saved, it begins anew."""
-        if state and state["opening"] == self._opening:
+        """Go on with a watch. Under another gamma or lambda, or with none saved, it restarts."""
+        if state.get("settings") == self._settings:
             self.is_extended, self._has_terminated = state["is_extended"], state["has_terminated"]
-            self._first = [_Rates(*rates) for rates in state["first"]]
-            self._recent = [_Rates(*rates) for rates in state["recent"]]
+            self._first = [_RewardsPerStep(*episode) for episode in state["first"]]
+            self._recent = [_RewardsPerStep(*episode) for episode in state["recent"]]
 
 
-def _mean(episodes: list[_Rates]) -> _Rates:
-    return _Rates(*map(statistics.fmean, zip(*episodes, strict=True)))
+def warn_of_lost_horizon(ppo: PPOConfig, parent_state: dict[str, Any]) -> None:
+    """Warn if a run leaves gamma to the defaults, and starts from one whose horizon extended."""
+    if parent_state.get("is_extended") and "gamma" not in ppo.model_fields_set:
+        warn(
+            "The run in run.init_from had extended its horizon, and this one begins with a short "
+            f"one. To keep it, set ppo.gamma={LONG_GAMMA} ppo.gae_lambda={LONG_LAMBDA}."
+        )
+
+
+def _mean(episodes: list[_RewardsPerStep]) -> _RewardsPerStep:
+    return _RewardsPerStep(*map(statistics.fmean, zip(*episodes, strict=True)))

@@ -86,7 +86,8 @@ def _read(path: Path, overrides: Overrides) -> tuple[Config, SavedRun]:
     source, checkpoint = load_checkpoint(path, "last") if _has_checkpoint(path) else (path, None)
     saved = {} if checkpoint is None else checkpoint["config"]
     before = load_config(saved or path / "config.yaml")
-    config = load_run_config(saved, path / "config.yaml", overrides)
+    unmigrated = None if checkpoint is None else checkpoint.get("unmigrated_config")
+    config = load_run_config(saved, path / "config.yaml", overrides, unmigrated)
     with config.origin.locating():
         _refuse_changes(config, before)
     if checkpoint is None:  # it begins again, and that includes run.init_from

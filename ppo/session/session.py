@@ -165,7 +165,10 @@ class Session:
         self._parts.run_log.begin_row()
 
     def measure(self, rollout: Rollout, metrics: dict[str, float]) -> None:
-        """Add the iteration's speed, schedules and episodes to the metrics of its update."""
+        """Add the iteration's speed, schedules and episodes to the metrics of its update.
+
+        Those episodes may extend the horizon, from the next iteration on.
+        """
         seconds = time.monotonic() - self._iteration_started
         metrics["speed/steps_per_second"] = (self._progress.steps - self._steps_before) / seconds
         metrics |= self._learner.learning_rates.metrics() | self._parts.scheduled.metrics()

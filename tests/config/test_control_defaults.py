@@ -79,7 +79,12 @@ class OwnRewards(PPO):
 
 class OwnOptimizer(PPO):
     def build_optimizer(self, groups):
-        return torch.optim.AdamW(groups)
+        return torch.optim.AdamW(self.network.parameters())
+
+
+class OwnStreams(PPO):
+    def compute_critic_rewards(self, rollout, name):
+        return rollout.rewards
 
 
 class OwnNetwork(PPO):
@@ -91,7 +96,8 @@ class OwnNetwork(PPO):
     ("cls", "expected"),
     [
         (OwnRewards, "kl rate decay critic"),
-        (OwnOptimizer, "kl rate horizon critic"),
+        (OwnStreams, "kl rate decay critic"),
+        (OwnOptimizer, "horizon critic"),
         (OwnNetwork, "kl rate horizon"),
     ],
 )
@@ -128,3 +134,9 @@ def test_only_the_critic_gets_its_activation_and_layer_norm():
 def test_a_shared_trunk_has_no_layers_for_those(override):
     with pytest.raises(ConfigError, match=rf"network\.{override.partition('=')[0]}.*shared"):
         load_config(None, ["network.shared=true", f"network.{override}"])
+
+
+@pytest.mark.parametrize("override", ["value_activation=tanh", "value_layer_norm=true"])
+def test_those_keys_give_a_camera_a_critic_of_its_own(override):
+    agent = agent_with(f"env.id=benchmarks.study.tasks:Catch-v0 network.{override}")
+    assert not load_config(agent.config.model_dump()).network.shared

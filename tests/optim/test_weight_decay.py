@@ -14,7 +14,7 @@ def test_a_vetoed_step_decays_nothing(kind):
     nn.init.ones_(layer.weight)
     optimizer = kind(layer.parameters(), lr=0.1)
     stepper = gradient_step_for(optimizer, None, decay=WeightDecay.of(layer, 2))
-    for veto in False, True, False:
+    for veto in False, True, False:  # a veto also holds for the steps after it
         stepper.step(0 * layer(torch.ones(1)).sum(), torch.tensor(veto))
     assert layer.weight.item() == pytest.approx(0.8)
 

@@ -1,4 +1,4 @@
-"""What a checkpoint of format 2 lacks of a subclass is recovered or named."""
+"""What an older checkpoint lacks is recovered or named."""
 
 import collections
 import shutil
@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from ppo import PPO, ActorCritic
-from tests.harness import ROOT, checkpoint, read_json
+from ppo.config.reading.yaml_files import dump_yaml
+from tests.harness import ROOT, checkpoint, read_json, trained
 
 pytestmark = pytest.mark.filterwarnings("ignore:The resume is inexact")
 
@@ -103,3 +104,17 @@ def test_a_nested_module_stays_out_of_an_old_runs_optimizer():
     again = Agent.resume("run", ["ppo.total_steps=128"])
     again.train()
     assert (again.heads["cost"][0].bias.item(), reasons) == (agent.first, [])
+
+
+def test_an_untouched_config_file_is_not_parsed_although_migration_adds_keys():
+    run = trained().run_dir
+    data = checkpoint(run)
+    data["format_version"] = 5
+    del data["config"]["ppo"]["defaults"], data["training"]["horizon"]
+    data["config"]["env"]["kwargs"] = {"sutton_barto_reward": {(0, 1): True}}  # no YAML of ours
+    data["config"]["run"]["dir"] = None
+    torch.save(data, run / "checkpoints/last.pt")
+    (run / "config.yaml").write_text(dump_yaml(data["config"]))
+    agent = PPO.resume(run)
+    agent.close()
+    assert agent.config.env.kwargs == data["config"]["env"]["kwargs"]

@@ -131,3 +131,26 @@ def test_a_subclass_that_may_read_gamma_is_warned():
 
     with pytest.warns(PPOWarning, match="does not change self.config.ppo.gamma"):
         make_agent(EXTENDING, cls=Shaping).close()
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("ppo.epochs=1", (0.9999, 0.98)),
+        ("ppo.gamma=0.99005", (0.99005, 0.95)),
+        ("ppo.gae_lambda=0.8", (0.99, 0.8)),
+    ],
+)
+def test_a_resume_with_another_gamma_or_lambda_gets_it(change, expected):
+    before = Horizon(load_config(None, "ppo.extend_horizon=true").ppo)
+    assert before.watch(episodes(8, 0, 0) + episodes(16, 1, 0))
+    ppo = load_config(None, ["ppo.extend_horizon=true", change]).ppo
+    after = Horizon(ppo)
+    after.load_state_dict(before.state_dict())
+    assert after.discounts(ppo) == expected
+
+
+def test_a_child_is_told_how_to_keep_its_parents_horizon():
+    parent = trained(EXTENDING).run_dir
+    with pytest.warns(PPOWarning, match="set ppo.gamma=0.9999 ppo.gae_lambda=0.98"):
+        make_agent(f"env.id={__name__}:Soil run.init_from={parent}").close()

@@ -1,4 +1,4 @@
-"""The defaults of long runs with Box actions. docs/defaults.md gives the reason for each."""
+"""The defaults of long runs with Box actions (continuous control). See docs/defaults.md."""
 
 from typing import Any
 
@@ -14,11 +14,11 @@ def control_defaults(config: Config, actions: int, features: int) -> dict[str, d
     A default that would change what a written key means is left out.
     """
     written = config.ppo.model_fields_set
-    # One reward judges all the numbers of an action, so with more of them it says less of each.
     ppo: dict[str, Any] = {
         "std": ScheduleConfig(
             decay_type="trainable", initial_value=_within(2.4 / actions, 0.3, 0.8)
         ),
+        # One reward judges all the numbers of an action, so with more it says less of each.
         "gamma": _within(1 - actions / 600, 0.99, 0.995),
         "gae_lambda": _within(1 - actions / 40, 0.8, 0.95),
     }

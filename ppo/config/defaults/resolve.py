@@ -101,7 +101,8 @@ def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
         layers[-1:] if role in facts.roles_with_encoded_camera else layers
         for role in ("policy", "value")
     )
-    shared = network.value is None and network.policy_keys == network.value_keys
+    own_critic = network.value is not None or network.value_activation or network.value_layer_norm
+    shared = not own_critic and network.policy_keys == network.value_keys
     config = fill(config, "network", shared=shared, activation="relu")
     if "policy" in facts.roles_without_camera:
         return config.replace("network", value=network.value or value)
