@@ -52,6 +52,7 @@ def build_learner(
             if choice.required:
                 raise ConfigError(gradient_step.obstacle, "run.engine")
             choice = EngineChoice(FALLBACK, gradient_step.obstacle)
+        decay.check_rate(max(config.initial_learning_rates))
         learning_rates = LearningRates(config, optimizer)
     engine: RowLoop = RowLoop(
         "minibatch step",

@@ -275,7 +275,7 @@ class PPOConfig(Section):
 
     total_steps: Count = 200_000
     """Agent steps over all envs. A run finishes its last rollout, even if that goes far over."""
-    defaults: Annotated[Count, Field(le=2)] = 2
+    defaults: Annotated[Count, Field(le=2), FixedOnceBegun] = 2
     """Which defaults fill in the keys that you leave out; 1 gives [the earlier
     ones](defaults.md#the-earlier-defaults)."""
     rollout_steps: Annotated[Count, _BY_BUDGET] = 128

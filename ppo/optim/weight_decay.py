@@ -7,6 +7,8 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
+from ppo.errors import ConfigError
+
 
 @dataclass(frozen=True)
 class WeightDecay:
@@ -26,6 +28,15 @@ class WeightDecay:
         kinds = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
         layers = [module for module in network.modules() if isinstance(module, kinds)]
         return cls(strength, frozenset(layer.weight for layer in layers))
+
+    def check_rate(self, rate: float) -> None:
+        """Refuse a learning rate at which one step would wipe the weights out."""
+        if self.strength * rate >= 1:
+            raise ConfigError(
+                f"{self.strength:g} times the learning rate of {rate:g} must be below 1, or a "
+                "single step erases the weights",
+                "ppo.weight_decay",
+            )
 
     @torch.no_grad()
     def apply(self, optimizer: Optimizer) -> None:

@@ -85,7 +85,7 @@ def _lock(path: Path) -> RunFolder:
 def _read(path: Path, overrides: Overrides) -> tuple[Config, SavedRun]:
     source, checkpoint = load_checkpoint(path, "last") if _has_checkpoint(path) else (path, None)
     saved = {} if checkpoint is None else checkpoint["config"]
-    before = load_config(saved or path / "config.yaml")
+    before = load_config(saved) if saved else load_run_config({}, path / "config.yaml", [])
     unmigrated = None if checkpoint is None else checkpoint.get("unmigrated_config")
     config = load_run_config(saved, path / "config.yaml", overrides, unmigrated)
     with config.origin.locating():

@@ -107,7 +107,9 @@ def test_no_default_works_against_a_subclass(cls, expected):
 
 def test_a_saved_run_and_its_children_keep_their_settings():
     run = trained("env.id=Pendulum-v1").run_dir
-    resumed = PPO.resume(run, ["ppo.defaults=2", "ppo.total_steps=1e6"])
+    with pytest.raises(ConfigError, match=r"ppo\.defaults.*cannot change"):
+        PPO.resume(run, ["ppo.defaults=1"])
+    resumed = PPO.resume(run, ["ppo.total_steps=1e6"])
     resumed.close()
     assert (mechanisms(resumed), resumed.config.ppo.gamma) == ("", 0.99)
     assert mechanisms(agent_with(f"env.id=Pendulum-v1 run.init_from={run}")) == "kl rate horizon"

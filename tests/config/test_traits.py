@@ -13,7 +13,7 @@ from ppo.config.traits import keys_with
 @pytest.mark.parametrize(
     ("trait", "keys"),
     [
-        (traits.FixedOnceBegun, "run.dir run.init_from run.seed"),
+        (traits.FixedOnceBegun, "ppo.defaults run.dir run.init_from run.seed"),
         (traits.IsFile, "env.tasks.embeddings env.tasks.labels network.vocabulary"),
         (
             traits.NamesModule,

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from ppo import PPO
+from ppo import PPO, ConfigError
 from ppo.optim.flat_adam import gradient_step_for
 from ppo.optim.weight_decay import WeightDecay
 from tests.harness import make_agent, weights
@@ -56,3 +56,8 @@ def test_only_the_networks_learning_weights_decay_each_at_its_rate(cls, engine):
     expected = {name: tensor * factors.get(name, 1) for name, tensor in before.items()}
     torch.testing.assert_close(weights(agent.network), expected)
     assert agent.own.weight.equal(own)
+
+
+def test_a_decay_that_would_erase_the_weights_is_refused():
+    with pytest.raises(ConfigError, match=r"ppo\.weight_decay.*10000 times the learning rate"):
+        make_agent("ppo.weight_decay=1e4").train()
