@@ -42,7 +42,7 @@ HELD_OUT = [
     Task("minigrid:MiniGrid-Unlock-v0", 500_000),
     Task(OWN + "DoorKeyPixels-v0", 100_000),
 ]
-TUNING_SEEDS = (200, 201)
+FIRST_TUNING_SEED = 200
 FINAL_SEEDS = (10, 11, 12)
 
 SB3 = "sb3"
@@ -61,33 +61,43 @@ VARIANTS = {  # name: overrides
     "Atari's rate": f"{_NEW} ppo.learning_rate.initial_value=2.5e-4",
     "no padding": "ppo.defaults=1 ppo.learning_rate.initial_value=1e-3",
 }
-# The env on which each choice is taken away: the one that it was made for.
-ABLATIONS = {
-    "no KL budget": "Ant-v5",
-    "no weight decay": "Ant-v5",
-    "fixed horizon": "Swimmer-v5",
-    "critic as policy": "Ant-v5",
-    "one rate": "Hopper-v5",
-    "std 0.5": "Ant-v5",
-    "gamma 0.99": "Hopper-v5",
-    "lambda 0.95": "Ant-v5",
-    "Atari's rate": OWN + "Catch-v0",
-    "no padding": OWN + "Catch-v0",
-}
+_TASKS = {task.env: task for task in reversed(TUNING)}  # an env's first, if it has two
+ABLATIONS = [  # a choice taken away, a tuning env, and the number of seeds
+    ("no KL budget", "Ant-v5", 1),
+    ("no weight decay", "Ant-v5", 1),
+    ("lambda 0.95", "Ant-v5", 1),
+    ("fixed horizon", "Swimmer-v5", 8),
+    ("gamma 0.99", "Hopper-v5", 1),
+    ("one rate", "Hopper-v5", 1),
+    ("std 0.5", "Ant-v5", 1),
+    ("std 0.5", "Humanoid-v5", 1),
+    ("critic as policy", "Ant-v5", 2),
+    ("critic as policy", "Humanoid-v5", 1),
+    ("critic as policy", "Hopper-v5", 1),
+    ("critic as policy", "BipedalWalker-v3", 2),
+    ("Atari's rate", OWN + "Catch-v0", 1),
+    ("no padding", OWN + "Catch-v0", 1),
+]
 
 
 def _runs(tasks: list[Task], variant: str, seeds: tuple[int, ...]) -> list[Run]:
     return [Run(task, variant, seed) for seed in seeds for task in tasks]
 
 
+def _ablation_runs() -> list[Run]:
+    """Return each ablation's runs, and those of the defaults with the same seeds."""
+    runs = [
+        Run(_TASKS[env], name, FIRST_TUNING_SEED + number)
+        for variant, env, seeds in ABLATIONS
+        for name in ("defaults 2", variant)
+        for number in range(seeds)
+    ]
+    return list(dict.fromkeys(runs))
+
+
 STAGES = {
-    "tuning": _runs(TUNING, "defaults 2", TUNING_SEEDS),
-    "ablation": [
-        run
-        for variant, env in ABLATIONS.items()
-        for run in _runs([task for task in TUNING if task.env == env], variant, TUNING_SEEDS)
-    ],
+    "ablation": _ablation_runs(),
     "final": _runs(TUNING + HELD_OUT, "defaults 2", FINAL_SEEDS),
-    "earlier": _runs(TUNING + HELD_OUT, "defaults 1", FINAL_SEEDS),
-    "sb3": _runs(TUNING + HELD_OUT, SB3, FINAL_SEEDS),
+    "earlier": _runs(TUNING + HELD_OUT, "defaults 1", FINAL_SEEDS[:1]),
+    "sb3": _runs(TUNING + HELD_OUT, SB3, (0, 1, 2)),
 }
