@@ -15,7 +15,7 @@ from matplotlib.ticker import EngFormatter
 
 from benchmarks import store
 from benchmarks.race import print_table
-from benchmarks.study.plan import SB3
+from benchmarks.study.plan import FIRST_TUNING_SEED, SB3
 from benchmarks.study.runs import curve_of
 from ppo.experiments.groups import find_groups
 from ppo.experiments.statistics import bootstrap_interval
@@ -70,7 +70,9 @@ def config_curves(name: str) -> list[store.Curve]:
 
 
 def study_curves(env: str, variant: str) -> list[store.Curve]:
-    return [curve_of(row) for row in select("study", env=env, variant=variant)]
+    """Return the curves of the seeds that score, without those of the seeds that were tuned on."""
+    rows = select("study", env=env, variant=variant)
+    return [curve_of(row) for row in rows if int(row["seed"]) < FIRST_TUNING_SEED]
 
 
 def draw_seeds(
@@ -89,6 +91,7 @@ def draw_seeds(
 
 def draw_published(axes: Axes, title: str, score: float) -> None:
     axes.axhline(score, color="0.3", linestyle="--", label="best published score")
+    axes.autoscale_view()
     axes.set_title(title, fontsize=10)
 
 
