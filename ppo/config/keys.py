@@ -323,7 +323,7 @@ class PPOConfig(Section):
         StdSchedule | None,
         Needs.BOX_ACTIONS,
         Needs.GAUSSIAN,
-        _in_long_box_runs("trainable, from 0.5", "from 0.3 to 0.8"),
+        _in_long_box_runs("trainable, from 0.5", "from 0.5 to 0.8"),
     ] = None
     """Noise of Box actions, in halves of the action range."""
     sde_steps: Annotated[Count | None, PresenceShapesPolicy, Needs.BOX_ACTIONS] = None

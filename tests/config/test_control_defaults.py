@@ -43,7 +43,7 @@ def mechanisms(agent):
     [
         (1, 3, (0.8, 0.995, 0.95, 0.009)),
         (4, 24, (0.6, 0.993, 0.9, 0.072)),
-        (17, 348, (0.3, 0.99, 0.8, 0.3)),
+        (17, 348, (0.5, 0.99, 0.8, 0.3)),
     ],
 )
 def test_the_noise_the_horizon_and_the_decay_follow_the_sizes(actions, features, expected):
@@ -62,6 +62,9 @@ def test_the_noise_the_horizon_and_the_decay_follow_the_sizes(actions, features,
         ("network.policy=[32]", "kl rate decay horizon"),
         ("network.activation=tanh", "kl rate decay horizon"),
         ("network.shared=true", "kl rate decay horizon"),
+        ("env.kwargs.features=64", "kl rate decay horizon critic"),
+        ("env.kwargs.features=65", "kl rate decay horizon"),
+        ("env.kwargs.features=33 env.markov_length=2", "kl rate decay horizon"),
         ("ppo.defaults=1", ""),
         ("ppo.total_steps=150000", ""),
         ("network.memory=gru", ""),

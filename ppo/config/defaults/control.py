@@ -6,6 +6,7 @@ from ppo.config.keys import Config
 from ppo.config.schedule_keys import ScheduleConfig
 
 _CRITIC_KEYS = {"policy", "value", "shared", "activation", "encoders"}
+_FEW_FEATURES = 64  # with many more, the larger critic does worse than the usual one
 
 
 def control_defaults(config: Config, actions: int, features: int) -> dict[str, dict[str, Any]]:
@@ -16,7 +17,7 @@ def control_defaults(config: Config, actions: int, features: int) -> dict[str, d
     written = config.ppo.model_fields_set
     ppo: dict[str, Any] = {
         "std": ScheduleConfig(
-            decay_type="trainable", initial_value=_within(2.4 / actions, 0.3, 0.8)
+            decay_type="trainable", initial_value=_within(2.4 / actions, 0.5, 0.8)
         ),
         # One reward judges all the numbers of an action, so with more it says less of each.
         "gamma": _within(1 - actions / 600, 0.99, 0.995),
@@ -29,7 +30,7 @@ def control_defaults(config: Config, actions: int, features: int) -> dict[str, d
         if not (config.run.init_from or config.network.encoders):  # which may be trained already
             ppo["weight_decay"] = _within(0.003 * features, 0, 0.3)
     network = {}
-    if not config.network.model_fields_set & _CRITIC_KEYS:
+    if features <= _FEW_FEATURES and not config.network.model_fields_set & _CRITIC_KEYS:
         network = {"value": [128, 128], "value_activation": "relu", "value_layer_norm": True}
     return {"ppo": ppo, "network": network}
 
