@@ -38,7 +38,7 @@ PUBLISHED_UNTUNED = {  # env: the best published mean of a config that serves al
     "Walker2d-v5": 4319,
     "Ant-v5": 4296,
     "Humanoid-v5": 1106,
-    "Swimmer-v5": 113,
+    "Swimmer-v5": 274,
 }
 HEADLINE = "Walker2d-v5"  # the one of those that the defaults were not tuned on
 STYLES = {"defaults 2": ("ppo", "tab:blue"), SB3: ("Stable-Baselines3", "tab:orange")}

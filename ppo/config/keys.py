@@ -62,6 +62,10 @@ def _in_long_box_runs(usual: str, there: str) -> DefaultIs:
     return DefaultIs(f"{usual}; [long Box runs](defaults.md#long-runs-with-box-actions) {there}")
 
 
+def _with_small_states(usual: str, there: str) -> DefaultIs:
+    return _in_long_box_runs(usual, f"with at most 64 features {there}")
+
+
 class WrapperConfig(Section):
     """One item of `env.wrappers`."""
 
@@ -198,18 +202,18 @@ class NetworkConfig(Section):
     policy: Layers = [64, 64]
     """The policy's hidden layers. An int is a dense layer, and `{out_channels, kernel_size, stride:
     1, padding: 0, dilation: 1}` a [conv layer](spaces.md#conv-layers); those come first."""
-    value: Annotated[Layers | None, _in_long_box_runs("null", "[128, 128]")] = None
+    value: Annotated[Layers | None, _with_small_states("null", "[128, 128]")] = None
     """The value function's hidden layers; null: as `network.policy`."""
     shared: bool = False
     """One trunk, sized by `network.policy`, under both heads."""
     activation: Annotated[Activation, AnyCase] = "tanh"
     """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
-    value_activation: Annotated[Activation | None, AnyCase, _in_long_box_runs("null", "relu")] = (
+    value_activation: Annotated[Activation | None, AnyCase, _with_small_states("null", "relu")] = (
         None
     )
     """The activation of the value function's body: `relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`,
     `gelu` or `silu`; null: as `network.activation`."""
-    value_layer_norm: Annotated[bool, _in_long_box_runs("false", "true")] = False
+    value_layer_norm: Annotated[bool, _with_small_states("false", "true")] = False
     """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
     """`gru` or `lstm`; see [memory](memory.md)."""
