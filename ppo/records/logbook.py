@@ -1,8 +1,9 @@
 """All that a run writes to its folder, with the logs kept in step with the checkpoints."""
 
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -23,9 +24,12 @@ from ppo.records.run_folder import RunFolder, read_facts, write_json
 from ppo.records.sinks.results_csv import ResultsSink
 from ppo.records.sinks.sink import LogStart, Moment, Picture, Sink
 from ppo.records.sinks.tensorboard import TensorBoardSink
+from ppo.records.trackers.background import BackgroundSink
+from ppo.records.trackers.choosing import Tracker
 
 # Every run writes to each of these.
 SINKS: list[Callable[[LogStart], Sink]] = [ResultsSink, TensorBoardSink]
+_LASTING_FACTS = ("run_id", "started", "resumes", "pretrain")  # a resume keeps them in run.json
 
 
 class Logbook:
@@ -36,7 +40,11 @@ class Logbook:
     """
 
     def __init__(
-        self, folder: RunFolder | None, config: Config, saved: Mapping[str, Any] | None
+        self,
+        folder: RunFolder | None,
+        config: Config,
+        saved: Mapping[str, Any] | None,
+        trackers: Sequence[Tracker] = (),
     ) -> None:
         self._folder, self._config = folder, config
         self.facts: dict[str, Any] = {"started": _now()}  # for run.json
@@ -47,12 +55,16 @@ class Logbook:
         if folder is None:
             return
         before = read_facts(folder.path)
-        self.facts |= {key: before[key] for key in ("started", "resumes") if key in before}
+        self.facts |= {key: before[key] for key in _LASTING_FACTS if key in before}
+        run_id = self.facts.setdefault("run_id", (saved or {}).get("run_id") or uuid.uuid4().hex)
         with writing(folder.path / "checkpoints"):
             (folder.path / "checkpoints").mkdir(exist_ok=True)
         next_step = saved["steps"] + 1 if saved and self.iterations else 0
-        start = LogStart(folder.path, config, self.iterations, next_step, saved or {})
+        start = LogStart(folder.path, config, self.iterations, next_step, saved or {}, run_id)
         self._sinks = [open_sink(start) for open_sink in SINKS]
+        for number, tracker in enumerate(trackers):
+            key = f"logger {number} {tracker.name}"
+            self._sinks.append(BackgroundSink(tracker.name, tracker.open, start, key))
 
     @property
     def seconds(self) -> float:
@@ -126,13 +138,18 @@ class Logbook:
             for sink in self._sinks:
                 data["training"] |= sink.sync()
             data["training"] |= {"logged_iterations": self.iterations, "seconds": self.seconds}
+            data["training"]["run_id"] = self.facts["run_id"]
         write_checkpoint(self._folder.path, name, data)
 
     def report(self, status: str, facts: dict[str, Any]) -> None:
-        """Write run.json."""
-        if self._folder is not None:
-            state = {"status": status, "updated": _now(), "seconds": self.seconds}
-            write_json(self._folder.path / "run.json", state | self.facts | facts)
+        """Write run.json. Unless the run goes on running, the sinks get its content too."""
+        if self._folder is None:
+            return
+        facts = {"status": status, "updated": _now(), "seconds": self.seconds} | self.facts | facts
+        write_json(self._folder.path / "run.json", facts)
+        if status != "running":
+            for sink in self._sinks:
+                sink.result(facts)
 
     def report_nan(self, error: NonFiniteError, progress: dict[str, int]) -> None:
         """Write the NaN report with its data, and add their paths to the error."""
@@ -144,8 +161,9 @@ class Logbook:
         error.add_note(f"  detail:       {report}\n  the bad data: {data}")
 
     def close(self) -> None:
-        for sink in self._sinks:
-            sink.close()
+        with ExitStack() as closing:  # all of them, even if the wait for a tracker is interrupted
+            for sink in reversed(self._sinks):
+                closing.callback(sink.close)
 
 
 def _now() -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 from ppo.assembly.parts import Parts
 from ppo.errors import PPOError
 from ppo.evaluation.video import FILE_SIDE, film, record_clip
-from ppo.exporting.writing import export_policy
+from ppo.exporting.writing import ExportOptions, export_policy
 from ppo.records.atomic import output_path, write_atomically
 from ppo.records.checkpoints import write_checkpoint_file
 from ppo.session.checkpointer import Checkpointer
@@ -34,11 +34,13 @@ def save_policy(parts: Parts, name: str | PathLike[str]) -> Path:
     return path
 
 
-def export(parts: Parts, name: str | PathLike[str], format: str | None) -> Path:
+def export(
+    parts: Parts, name: str | PathLike[str], format: str | None, opset: int | None, float32: bool
+) -> Path:
     """Write the policy as `ppo export` does."""
     path = output_path(name)
     if parts.ranks.leads:
-        export_policy(parts.policy, path, format)
+        export_policy(parts.policy, path, format, ExportOptions(opset, float32))
     return path
 
 

@@ -18,7 +18,7 @@ from tests.harness import events, tiny_config
 def log(folder, steps, saved=None, value=1.0):
     """Log `steps` as a run does, and return the entries of a checkpoint after the first."""
     Path(folder).mkdir(exist_ok=True)
-    start = LogStart(Path(folder), tiny_config(), 0, steps[0], saved or {})
+    start = LogStart(Path(folder), tiny_config(), 0, steps[0], saved or {}, "id")
     with closing(TensorBoardSink(start)) as sink:
         states = []
         for step in steps:

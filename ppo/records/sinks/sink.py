@@ -1,5 +1,6 @@
 """The interface of a place that a run's metrics are written to."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,18 @@ class LogStart:
     iterations: int  # how many have been logged, counting iteration 0
     next_step: int  # the first step that has not been logged
     saved: Mapping[str, Any]  # a checkpoint's `training`, with what `sync` returned; or empty
+    run_id: str  # random, and the same after every resume
+
+    @property
+    def group(self) -> str | None:
+        """The name of the folder of seeds or the sweep that the run belongs to, if any."""
+        folder = self.folder.resolve()
+        return folder.parent.name if re.fullmatch(r"(seed|trial)-[0-9]+", folder.name) else None
+
+    @property
+    def name(self) -> str:
+        """The name of the run's folder, after that of its group."""
+        return "/".join(filter(None, [self.group, self.folder.resolve().name]))
 
 
 @dataclass(frozen=True)
@@ -38,6 +51,9 @@ class Moment:
 class Sink(Protocol):
     """Receives a run's metrics and pictures. It is built from a `LogStart`."""
 
+    def __init__(self, start: LogStart) -> None:
+        """Open whatever is written to."""
+
     def scalars(self, metrics: Mapping[str, float], moment: Moment) -> None:
         """Write the metrics of one iteration, or some that belong to none."""
 
@@ -51,6 +67,10 @@ class Sink(Protocol):
 
     def histogram(self, tag: str, values: NDArray[np.float64], step: int) -> None:
         """Write the distribution of one or more finite numbers, if this sink can hold one."""
+        return
+
+    def result(self, facts: Mapping[str, Any]) -> None:
+        """Take the content of run.json as a call of `train` ends, in whatever way."""
         return
 
     def sync(self) -> dict[str, Any]:

@@ -43,7 +43,9 @@ class TensorBoardSink(Sink):
         self._records = RecordWriter(self._file)
         self._write(0, file_version="brain.Event:2")
         self._write(0, session_log=SessionLog(msg=files.signature))
-        if files.may_purge:
+        # Cloning's curves count epochs, which a purge from the run's start would take for steps.
+        follows_cloning = start.config.pretrain.data is not None and start.saved.get("steps") == 0
+        if files.may_purge and not follows_cloning:
             # For a Python reader that has seen the steps just cut. One of them skips a first START.
             for _ in range(2):
                 self._write(next_step, session_log=SessionLog(status=SessionLog.START))

@@ -32,10 +32,8 @@ class ProgressDisplay:
         """Print the header, if there is one, and measure the speed from `step` and from now."""
         self._first_step = self._step = step
         self._started = self._updated = time.monotonic()
-        if header:
-            width = max(map(len, header))
-            self.say("".join(f"{name:<{width}}  {text}\n" for name, text in header.items()))
-        if not self._enabled:
+        self.show_header(header)
+        if not self._enabled or not self._total:
             return
         if notebook_output() is not None:
             self._bar = self._notebook_bar
@@ -43,6 +41,12 @@ class ProgressDisplay:
             self._bar = TerminalBar(self._total, output)
         if self._bar is not None:
             self._bar.draw(self._shown_step, "starting" if header else self._status())
+
+    def show_header(self, header: Mapping[str, str]) -> None:
+        """Print lines of text, each after its label."""
+        if header:
+            width = max(map(len, header))
+            self.say("".join(f"{name:<{width}}  {text}\n" for name, text in header.items()))
 
     def update(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take the results of an iteration, and show them unless others have just been shown."""
