@@ -6,6 +6,7 @@ examples:
   ppo evaluate runs/my-run
   ppo evaluate runs/my-run --checkpoint best --episodes 100 --json
   ppo evaluate runs/my-run --video episode.gif
+  ppo evaluate runs/my-run --episodes 50 --record demos.npz
   ppo evaluate runs/my-run eval.random_when_stuck=true env.kwargs.g=12
 """
 
@@ -35,6 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions")
     parser.add_argument("--video", metavar="FILE.gif", help="also record the first episode")
+    parser.add_argument("--record", metavar="FILE.npz", help="save the episodes for pretrain.data")
     parser.add_argument("--render", action="store_true", help="play in the env's own window")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parsed = parser.parse_intermixed_args(argv)
@@ -42,10 +44,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
+    record = arguments.record and output_path(arguments.record, ".npz")
     from ppo.envs.quiet import output_sent_to
     from ppo.evaluation.evaluator import Evaluator
+    from ppo.evaluation.recorder import Recorder
     from ppo.evaluation.video import window_evaluator
     from ppo.policy.loading import load_with_overrides
+    from ppo.pretraining.npz_format import write_npz
     from ppo.records.checkpoints import load_checkpoint
     from ppo.system.waiting import Waits
 
@@ -69,7 +74,11 @@ def _evaluate(arguments: argparse.Namespace) -> None:
                 episodes = arguments.episodes or evaluator.test_episodes
                 if (envs := evaluator.open(episodes)).is_on_gpu:
                     policy.to(envs.device)
+                evaluator.recorder = Recorder() if record else None
                 result = evaluator.test(episodes, arguments.seed, not arguments.stochastic)
+        if evaluator.recorder is not None:
+            write_npz(record, evaluator.recorder.steps())
+            print(f"Wrote {record}: {sum(result.lengths):,} steps in {result.episodes:,} episodes")
     print(json.dumps(result.to_dict()) if arguments.json else result)
 
 

@@ -339,9 +339,16 @@ class PPO:
         """Write the current policy to a file, for `load_policy`, a command or `run.init_from`."""
         return outputs.save_policy(self.__parts, path)
 
-    def export(self, path: str | PathLike[str], format: str | None = None) -> Path:
+    def export(
+        self,
+        path: str | PathLike[str],
+        format: str | None = None,
+        *,
+        opset: int | None = None,
+        float32: bool = False,
+    ) -> Path:
         """Write the current policy as one .onnx or .pt2 file, which runs without ppo."""
-        return outputs.export(self.__parts, path, format)
+        return outputs.export(self.__parts, path, format, opset, float32)
 
     def record_video(
         self, path: str | PathLike[str], *, seed: int | None = None, deterministic: bool = True

@@ -73,7 +73,7 @@ def build_learner(
         minor.give_way_with(engine)
         minor.give_way_with(acting)
     review = UpdateReview(_coarsest_precision(parts), parts.progress, ranks)
-    return Learner(engine, gradient_step, learning_rates, modules, review, ranks)
+    return Learner(engine, gradient_step, learning_rates, modules, review, ranks, parts.progress)
 
 
 def _coarsest_precision(parts: Parts) -> str:

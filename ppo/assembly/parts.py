@@ -2,10 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
-
-import torch
 
 from ppo.assembly.agent_spec import AgentSpec, check_critics_are_fed, fit_to_agent, record_agent
 from ppo.assembly.engine_choices import choose_engines
@@ -14,7 +11,9 @@ from ppo.assembly.first_look import take_first_look
 from ppo.assembly.footprint import check_rollout_fits
 from ppo.assembly.gpus import claim_gpu, require_own_gpus
 from ppo.assembly.hardware import Hardware, choose_hardware
+from ppo.assembly.parent import Parent, inherit_weights, is_new_env, read_parent
 from ppo.assembly.resolution import (
+    name_env,
     record_eval_env,
     resolve_masks,
     resolve_num_envs,
@@ -23,8 +22,6 @@ from ppo.assembly.resolution import (
 )
 from ppo.config.keys import Config
 from ppo.config.loading import ConfigSource, load_config
-from ppo.config.policy_keys import inherit_policy, require_same_policy
-from ppo.config.schedule_keys import as_mapping, is_trainable
 from ppo.config.section import validate
 from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine
@@ -32,21 +29,21 @@ from ppo.envs.access.schedules import EnvSchedules
 from ppo.envs.access.training_envs import TrainingEnvs
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.opening import open_envs
-from ppo.errors import ConfigError, blaming
+from ppo.errors import ConfigError
 from ppo.evaluation.evaluator import Evaluator
 from ppo.evaluation.recorded_player import RecordedPlayer
 from ppo.optim.scheduled_values import ScheduledValues
-from ppo.policy.loading import load_weights
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import RewardScaler
 from ppo.policy.policy import Policy
 from ppo.policy.spec import NetworkSpec
-from ppo.records.checkpoints import load_checkpoint
+from ppo.pretraining.demonstrations import Demonstrations, load_demonstrations
 from ppo.records.run_folder import check_folder_is_free
 from ppo.records.run_log import RunLog
+from ppo.records.trackers.choosing import Tracker, choose_trackers
 from ppo.rollout.collector import Collector, first_seed
 from ppo.rollout.critics import Critics
-from ppo.rollout.horizon import Horizon, warn_of_lost_horizon
+from ppo.rollout.horizon import Horizon
 from ppo.rollout.scorer import Scorer
 from ppo.system.own_randomness import OwnRandomness
 from ppo.system.ranks import Ranks
@@ -79,6 +76,9 @@ class Parts:
     randomness: OwnRandomness  # samples the actions and orders the minibatches
     waits: Waits
     progress: Progress
+    new_env: bool  # the policy of `run.init_from` is not known to have been trained on this env
+    trackers: list[Tracker]  # on rank 0 alone
+    demonstrations: Demonstrations | None  # until they have been cloned
 
     @property
     def minor_engines(self) -> list[Engine]:
@@ -114,9 +114,10 @@ def assemble(
         check_critics_are_fed(agent, config)
         options = validate(agent.options_class, config.options, "options")
         config = config.model_copy(update={"options": options.model_dump(mode="json")})
-        config, parent = _with_parent(config)
+        config, parent = read_parent(config)
         config = fit_to_agent(agent, config)
         check_rollout_fits(config, ranks.size)
+        trackers = choose_trackers(config) if ranks.leads else []
 
         claim_gpu(config.run.device, ranks.size)
         seed_everything(derive_seed(config.run.seed, Stream.ENVS))
@@ -127,7 +128,9 @@ def assemble(
         with waits.on(lambda: "waiting for the envs to start"):
             envs = open_envs(config, count, env, first_env=ranks.rank * count)
             on_failure.callback(envs.close)
-            config = resolve_spaces(config, envs, env, ranks)
+            config = name_env(config, envs, env)
+            new_env = is_new_env(config, parent)
+            config = resolve_spaces(config, envs, ranks, new_env)
             # Only a reset shows where the masks are. These episodes are the first of the training.
             observations = envs.reset(first_seed(config, envs, ranks.rank))
         config = resolve_masks(config, envs)
@@ -137,6 +140,7 @@ def assemble(
         check_rollout_fits(config, ranks.size, spec)
         policy = _build_policy(agent.network_class, spec, parent)
         take_first_look(policy, observations)
+        demonstrations = None if config.origin.resuming else load_demonstrations(policy)
         work = policy.network.multiply_adds()
         is_stock = agent.subclass is None and not policy.network.has_own_code
         hardware = choose_hardware(config, work, envs.device, envs.parallel, is_stock)
@@ -186,25 +190,17 @@ def assemble(
             randomness=randomness,
             waits=waits,
             progress=progress,
+            new_env=new_env,
+            trackers=trackers,
+            demonstrations=demonstrations,
         )
         parts.env_schedules.apply(0)  # now, so that an attribute that the env lacks is refused
         on_failure.pop_all()
     return parts
 
 
-def _with_parent(config: Config) -> tuple[Config, dict[str, Any] | None]:
-    """Return the config with what it inherits through `run.init_from`, and that checkpoint."""
-    if config.run.init_from is None or config.origin.resuming:
-        return config, None
-    with blaming("run.init_from"):
-        _, parent = load_checkpoint(config.run.init_from, "last")
-    config = config.replace("run", init_from=str(Path(config.run.init_from).expanduser().resolve()))
-    warn_of_lost_horizon(config.ppo, parent["training"].get("horizon", {}))
-    return inherit_policy(config, load_config(parent["config"])), parent
-
-
 def _build_policy(
-    network_class: type[ActorCritic], spec: NetworkSpec, parent: dict[str, Any] | None
+    network_class: type[ActorCritic], spec: NetworkSpec, parent: Parent | None
 ) -> Policy:
     try:
         policy = Policy(network_class(spec))
@@ -213,20 +209,5 @@ def _build_policy(
             raise
         raise ConfigError(f"is too large for this machine's memory: {error}", "network") from None
     if parent is not None:
-        require_same_policy(spec.config, load_config(parent["config"]))
-        with blaming("run.init_from"):
-            load_weights(policy, _with_critics_of(policy, parent))
-        if (std := spec.config.ppo.std) is not None and not is_trainable(std):
-            policy.network.set_std(torch.tensor(as_mapping(std).initial_value))
+        inherit_weights(policy, parent)
     return policy
-
-
-def _with_critics_of(policy: Policy, parent: dict[str, Any]) -> dict[str, Any]:
-    """Return a checkpoint with the policy's critics. Those that it lacks begin untrained."""
-    own, saved = policy.state_dict(), parent["policy"]
-    if not (policy.config.ppo.critics or parent["config"]["ppo"].get("critics")):
-        return parent
-    prefix = "network.critic_heads."
-    heads = {name: saved.get(name, own[name]) for name in own if name.startswith(prefix)}
-    others = {name: weights for name, weights in saved.items() if not name.startswith(prefix)}
-    return parent | {"policy": others | heads}

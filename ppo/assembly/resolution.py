@@ -41,14 +41,18 @@ def resolve_num_envs(config: Config, source: EnvSource | None, ranks: int) -> Co
     return config.replace("env", num_envs=task.usual_count * ranks)
 
 
-def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, ranks: Ranks) -> Config:
-    """Fill in the keys that depend on the env's spaces, and name an env passed from Python."""
-    if source is not None:
-        reference, located = reference_to(source, config)
-        if is_importable(reference):
-            config = located.replace("env", id=reference)
-        else:
-            config = config.replace("env", id=f"<{envs.env_name}>")
+def name_env(config: Config, envs: Backend, source: EnvSource | None) -> Config:
+    """Record an env that was passed from Python in `env.id`."""
+    if source is None:
+        return config
+    reference, located = reference_to(source, config)
+    if is_importable(reference):
+        return located.replace("env", id=reference)
+    return config.replace("env", id=f"<{envs.env_name}>")
+
+
+def resolve_spaces(config: Config, envs: Backend, ranks: Ranks, new_env: bool) -> Config:
+    """Fill in the keys that depend on the env's spaces. `new_env` is as in `EnvFacts`."""
     config = _hide_privileged_parts(config, envs.observation_space)
     if envs.is_simulator:
         config = _fit_to_simulator(config, envs, ranks.size)
@@ -78,6 +82,7 @@ def resolve_spaces(config: Config, envs: Backend, source: EnvSource | None, rank
         symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
         time_limit=envs.time_limit,
         simulator=envs.is_simulator,
+        new_env=new_env,
         roles_without_camera=tuple(role for role, names in large.items() if not names),
         roles_with_encoded_camera=tuple(
             role for role, names in large.items() if names and names <= encoded.keys()

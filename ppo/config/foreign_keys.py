@@ -45,6 +45,7 @@ _ROWS = {
     "cuda": "run.device",
     "VecVideoRecorder capture_video": "eval.video",
     "tensorboard_log": "run.dir",
+    "WandbCallback track": "run.loggers",
 }
 _OUR_KEYS = {name.lower(): ours for names, ours in _ROWS.items() for name in names.split()}
 _CLASSES = {name.lower() for names in _ROWS for name in names.split() if name[0].isupper()}

@@ -28,6 +28,7 @@ from ppo.config.markers import (
     PresenceShapesPolicy,
     ShapesPolicy,
 )
+from ppo.config.pretrain_keys import HandoverConfig, PretrainConfig
 from ppo.config.scalars import (
     AnyCase,
     Count,
@@ -47,12 +48,20 @@ from ppo.config.schedule_keys import (
     as_mapping,
 )
 from ppo.config.section import Section
-from ppo.config.value_types import Arguments, ByName, Layers, Names, PathText, VocabularySource
+from ppo.config.value_types import (
+    Activation,
+    Arguments,
+    ByName,
+    Layers,
+    Names,
+    PathText,
+    VocabularySource,
+    without_secrets,
+)
 from ppo.config.value_types import ConvLayer as ConvLayer
 from ppo.errors import ConfigError, warn
 
 MaskSource = Literal["auto", "info", "observation", "method", "none"]
-Activation = Literal["relu", "tanh", "sigmoid", "elu", "leaky_relu", "gelu", "silu"]
 
 _BY_BUDGET = DefaultIs("[by the budget](defaults.md)")
 _BY_SPACES = DefaultIs("[by the spaces](defaults.md)")
@@ -80,6 +89,22 @@ class WrapperConfig(Section):
 
 class EncoderConfig(WrapperConfig):
     """One entry of `network.encoders`."""
+
+
+class LoggerConfig(WrapperConfig):
+    """One item of `run.loggers`."""
+
+    @model_validator(mode="after")
+    def _check_secrets(self) -> Self:
+        secrets: list[str] = []
+        without_secrets(self.kwargs, "kwargs", secrets)
+        if secrets:
+            raise ConfigError(
+                "holds a secret, which would be stored with the run. Put it in an environment "
+                "variable, such as WANDB_API_KEY, MLFLOW_TRACKING_TOKEN or MLFLOW_TRACKING_URI",
+                secrets[0],
+            )
+        return self
 
 
 class StuckConfig(Section):
@@ -136,8 +161,12 @@ class EnvConfig(Section):
     workers: Annotated[Count | None, Incidental, MachineSpecific] = None
     """Processes or threads that step the envs; null: one per usable CPU."""
     markov_length: Annotated[Count, ShapesPolicy] = 1
-    """Observations stacked into one state. An episode's first observation fills in for its missing
-    past."""
+    """Observations stacked into one state."""
+    markov_padding: Annotated[
+        Literal["first", "zeros", "mean"], AnyCase, ShapesPolicy, Needs.STACK
+    ] = "first"
+    """What fills in for the past of a Box as an episode begins: its `first` observation, `zeros`,
+    or the normaliser's `mean` (zeros if it is not normalised). Other spaces repeat the first."""
     action_repeat: Count = 1
     """Env steps per action. Rewards are summed, and the repeat stops when the episode ends."""
     action_mask: Annotated[MaskSource, AnyCase] = "auto"
@@ -207,12 +236,16 @@ class NetworkConfig(Section):
     shared: bool = False
     """One trunk, sized by `network.policy`, under both heads."""
     activation: Annotated[Activation, AnyCase] = "tanh"
-    """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu` or `silu`."""
+    """`relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`, `gelu`, `silu`, `celu`, `selu`, `mish`,
+    `prelu`, `relu6`, `softplus`, `softsign`, `softshrink`, `tanhshrink`, `log_sigmoid`,
+    `hardtanh`, `hardswish`, `hardsigmoid`, `hardshrink` or `identity`."""
     value_activation: Annotated[Activation | None, AnyCase, _with_small_states("null", "relu")] = (
         None
     )
     """The activation of the value function's body: `relu`, `tanh`, `sigmoid`, `elu`, `leaky_relu`,
-    `gelu` or `silu`; null: as `network.activation`."""
+    `gelu`, `silu`, `celu`, `selu`, `mish`, `prelu`, `relu6`, `softplus`, `softsign`, `softshrink`,
+    `tanhshrink`, `log_sigmoid`, `hardtanh`, `hardswish`, `hardsigmoid`, `hardshrink` or `identity`;
+    null: as `network.activation`."""
     value_layer_norm: Annotated[bool, _with_small_states("false", "true")] = False
     """Put a LayerNorm after each of the value function's own dense layers."""
     memory: Annotated[Literal["gru", "lstm"] | None, AnyCase] = None
@@ -228,8 +261,8 @@ class NetworkConfig(Section):
     """The parts of the observation that the value function reads; null: all."""
     encoders: Annotated[ByName[EncoderConfig], DottedUserNames] = {}
     """A [module](networks.md#encoders) for some parts of the observation, by the part's name. Each
-    is a name or `{id: name, kwargs: {...}}`; a name is `ppo:SetEncoder`, `ppo:ResidualCNN` or
-    `module:Class`."""
+    is a name or `{id: name, kwargs: {...}}`; a name is `ppo:SetEncoder`, `ppo:ResidualCNN`,
+    `ppo:NatureCNN` or `module:Class`."""
     embedding_size: Count = 32
     """The width of the embeddings of discrete observations, of tokens and of a sentence."""
     one_hot_limit: Count = 1024
@@ -277,8 +310,9 @@ class NetworkConfig(Section):
 class PPOConfig(Section):
     """The algorithm's hyperparameters."""
 
-    total_steps: Count = 200_000
-    """Agent steps over all envs. A run finishes its last rollout, even if that goes far over."""
+    total_steps: CountOrZero = 200_000
+    """Agent steps over all envs. A run finishes its last rollout, even if that goes far over. With
+    `pretrain.data`, 0 is behaviour cloning alone."""
     defaults: Annotated[Count, Field(le=2), FixedOnceBegun] = 2
     """Which defaults fill in the keys that you leave out; 1 gives [the earlier
     ones](defaults.md#the-earlier-defaults)."""
@@ -338,7 +372,10 @@ class PPOConfig(Section):
     """Weight of the value loss."""
     max_grad_norm: Positive | None = 0.5
     """Limit on the norm of all gradients together; null: none."""
-    target_kl: Positive | None = None
+    target_kl: Annotated[
+        Positive | None,
+        DefaultIs("null; 0.02 for [a trained policy](pretraining.md#the-hand-over)"),
+    ] = None
     """End an update at the first minibatch whose KL exceeds 1.5 times this."""
     max_rollbacks: CountOrZero = 0
     """How often a non-finite update is [repeated](reliability.md#updates-that-fail) at a lower
@@ -353,6 +390,15 @@ class PPOConfig(Section):
         bool | None, ShapesPolicy, Needs.NORMALIZABLE, DefaultIs("by the space")
     ] = None
     """Standardise each Box by its running mean and std, except byte images."""
+    normalized_keys: Annotated[Names | None, ShapesPolicy, Needs.NORMALIZER] = None
+    """The parts of a Dict or Tuple observation that this applies to; null: all."""
+    observation_clip: Annotated[Positive, ShapesPolicy, Needs.NORMALIZER] = 10.0
+    """Clip standardised observations to ± this, so that no outlier dominates an update."""
+    observation_epsilon: Annotated[Positive | None, ShapesPolicy, Needs.NORMALIZER] = None
+    """What is added to an observation's variance; null: 1e-8, or less for tiny units."""
+    normalize_each_frame: Annotated[bool, ShapesPolicy, Needs.NORMALIZER, Needs.STACK] = False
+    """Keep a mean and a std for each frame of a stack, as some converted models have. Training
+    moves them all alike."""
     normalize_rewards: bool = True
     """Divide by the running std of the discounted return. Reported scores are never scaled."""
     reward_clip: Positive | None = None
@@ -431,6 +477,8 @@ class RunConfig(Section):
     init_from: Annotated[PathText | None, FixedOnceBegun] = None
     """A run or checkpoint whose [policy this run starts
     from](reliability.md#a-new-run-from-a-trained-policy)."""
+    converted_from: Annotated[str | None, FixedOnceBegun] = None
+    """The name of the model that `ppo convert` made this run of. It is filled in for you."""
     seed: Annotated[CountOrZero, FixedOnceBegun, Incidental] = 0
     """Seeds everything. Different seeds share no env stream."""
     device: Annotated[str, AnyCase, Incidental, MachineSpecific] = "auto"
@@ -447,11 +495,24 @@ class RunConfig(Section):
     and CPU quota."""
     checkpoint_every: Annotated[CountOrZero, Incidental] = 50_000
     """Steps between saves of `last`; 0: only at the start and the end."""
+    loggers: Annotated[list[LoggerConfig], Incidental, MachineSpecific] = []
+    """[Trackers](trackers.md) to log to, beside TensorBoard and results.csv. Each is a name or
+    `{id: name, kwargs: {...}}`; a name is `wandb`, `mlflow` or `module:Class`."""
+    logger_timeout: Annotated[Positive, Incidental, MachineSpecific] = 30
+    """Seconds by which a tracker may lag before a warning, and for which a run's end waits for
+    it."""
     verbose: Annotated[bool, Incidental] = True
     """Print the header, the progress and the final score."""
     working_dir: Annotated[PathText | None, Incidental, MachineSpecific] = None
     """The working folder in which `python_path` was put in order. It is filled in for you, so that
     a [copy of that folder](#your-own-modules) can stand in for it."""
+
+    @field_validator("loggers", mode="before")
+    @classmethod
+    def _list_loggers(cls, value: Any) -> Any:
+        if value is None:
+            return []
+        return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
     @field_validator("device")
     @classmethod
@@ -474,6 +535,7 @@ class Origin:
     file: str | None = field(default=None, compare=False)
     places: dict[str, str] = field(default_factory=dict, compare=False)  # key -> "file:line"
     resuming: bool = field(default=False, compare=False)  # it belongs to a run that has begun
+    converting: bool = field(default=False, compare=False)  # `ppo convert` brings its weights
     job: str | None = field(default=None, compare=False)  # the torchrun job and its command
     warned: set[str] = field(default_factory=set, compare=False)  # see `warn_once`
 
@@ -507,12 +569,21 @@ class Config(Section):
     env: EnvConfig = EnvConfig()
     network: Annotated[NetworkConfig, ShapesPolicy] = NetworkConfig()
     ppo: PPOConfig = PPOConfig()
+    pretrain: Annotated[PretrainConfig, FixedOnceBegun] = PretrainConfig()
+    handover: HandoverConfig = HandoverConfig()
     eval: EvalConfig = EvalConfig()
     run: RunConfig = RunConfig()
     options: Annotated[dict[str, Any], FreeForm] = {}
     """The keys of the subclass that `agent` names."""
 
     _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @model_validator(mode="after")
+    def _check_budget(self) -> Self:
+        if self.ppo.total_steps == 0 and self.pretrain.data is None:
+            message = "must be greater than or equal to 1, unless there is pretrain.data to clone"
+            raise ConfigError(message, "ppo.total_steps")
+        return self
 
     @property
     def origin(self) -> Origin:
@@ -523,14 +594,19 @@ class Config(Section):
         return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})
 
     @property
+    def starts_trained(self) -> bool:
+        """Whether the policy has a skill before the run's first update."""
+        return bool(self.pretrain.data or self.run.init_from or self.origin.converting)
+
+    @property
     def rollout_size(self) -> int:
         """The number of steps in a rollout, over all envs."""
         return self.env.num_envs * self.ppo.rollout_steps
 
     @property
     def iterations(self) -> int:
-        """The number of rollouts in the run. Counts may exceed 2**53, so no float is used."""
-        return (self.ppo.total_steps + self.rollout_size - 1) // self.rollout_size
+        """The number of rollouts that schedules span. Counts may exceed 2**53, so use no float."""
+        return max((self.ppo.total_steps + self.rollout_size - 1) // self.rollout_size, 1)
 
     @property
     def initial_learning_rates(self) -> tuple[float, float]:

@@ -1,6 +1,7 @@
 """Loading a Config from a file, a shipped name or a dict, with `extends` and overrides."""
 
 import os
+import re
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from pathlib import Path
@@ -21,7 +22,7 @@ from ppo.config.reading.yaml_files import (
 )
 from ppo.config.schedule_keys import SCHEDULE_SECTIONS, is_whole_schedule
 from ppo.config.section import validate
-from ppo.config.traits import IsFile, is_free_form, keys_with
+from ppo.config.traits import IsFile, IsFileOrDataset, is_free_form, keys_with
 from ppo.config.user_modules import with_module_folders
 from ppo.errors import ConfigError, did_you_mean
 
@@ -29,6 +30,7 @@ ConfigSource = str | os.PathLike[str] | Mapping[str, Any] | Config | None
 Overrides = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 _MOST_FILES = 32
+_DATASET_ID = re.compile(r"[\w/-]+-v[0-9]+")  # as Minari writes them
 
 
 def load_config(source: ConfigSource = None, overrides: Overrides = ()) -> Config:
@@ -178,6 +180,8 @@ class _Layers:
             raise ConfigError(message, place=f"{path}:1")
         if data and _is_of_first_revision(path, data):
             data["network"]["revision"] = 1
+        if data and _predates_handover(path, data):
+            data["handover"] = {"freeze_normalizer": False, "critic_warmup": 0, "min_std": 0}
         self.add_document(data or {}, places, path.parent)
 
     def add_edits(self, path: Path, written_from: Mapping[str, Any]) -> None:
@@ -216,8 +220,9 @@ class _Layers:
                 os.path.abspath(folder / entry) if isinstance(entry, str | Path) else entry
                 for entry in entries
             ]
+        datasets = keys_with(IsFileOrDataset)
         for key in keys_with(IsFile):
-            data = _with_absolute_path(data, key.split("."), folder)
+            data = _with_absolute_path(data, key.split("."), folder, may_be_id=key in datasets)
         self.add(data, places)
 
     def add_overrides(self, overrides: Overrides) -> None:
@@ -257,6 +262,17 @@ def _is_of_first_revision(path: Path, data: Mapping[str, Any]) -> bool:
     network = data.get("network")
     if not isinstance(network, dict) or network.keys() & {"revision", "image_channels"}:
         return False
+    return _belongs_to_a_run(path)
+
+
+def _predates_handover(path: Path, data: Mapping[str, Any]) -> bool:
+    """Whether a file is the config.yaml of a run with a parent, from before `handover`."""
+    run = data.get("run")
+    has_parent = isinstance(run, dict) and run.get("init_from") is not None
+    return has_parent and "handover" not in data and _belongs_to_a_run(path)
+
+
+def _belongs_to_a_run(path: Path) -> bool:
     return path.name == "config.yaml" and path.with_name("run.json").exists()
 
 
@@ -289,13 +305,16 @@ def _without_run_dir(data: Mapping[str, Any]) -> dict[str, Any]:
     return {**data, "run": {**data.get("run", {}), "dir": None}}
 
 
-def _with_absolute_path(data: Any, key: Sequence[str], folder: Path) -> Any:
+def _with_absolute_path(data: Any, key: Sequence[str], folder: Path, may_be_id: bool) -> Any:
     if not key:
-        is_path = isinstance(data, str | os.PathLike)
-        return os.path.abspath(folder / os.path.expanduser(data)) if is_path else data
+        if not isinstance(data, str | os.PathLike):
+            return data
+        path = os.path.abspath(folder / os.path.expanduser(data))
+        is_id = may_be_id and _DATASET_ID.fullmatch(str(data)) and not os.path.exists(path)
+        return data if is_id else path
     if not isinstance(data, Mapping) or key[0] not in data:
         return data
-    return {**data, key[0]: _with_absolute_path(data[key[0]], key[1:], folder)}
+    return {**data, key[0]: _with_absolute_path(data[key[0]], key[1:], folder, may_be_id)}
 
 
 def _merge(base: Any, new: Any, key: str) -> Any:

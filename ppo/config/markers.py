@@ -38,6 +38,10 @@ class IsFile(Trait):
     """The key names a file, relative to the config file in which it is written."""
 
 
+class IsFileOrDataset(IsFile):
+    """The key may also be the id of a Minari dataset, such as mujoco/hopper/expert-v0."""
+
+
 class NamesModule(Trait):
     """The key may be `module:Name`, so the module's folder is looked for and saved."""
 
@@ -64,6 +68,9 @@ class Needs(Enum):
     BOX_ACTIONS = "the env's actions are discrete"
     GAUSSIAN = "a Beta learns its spread"
     MEMORY = "network.memory is null"
+    DEMONSTRATIONS = "pretrain.data is null"
+    STACK = "env.markov_length is 1"
+    NORMALIZER = "no observation is normalised"
     PRIORITIES = "ppo.priority_exponent is 0"
     TEXT = "the observations hold no text"
     CHANNELS = "no part of the observation has three axes or more"

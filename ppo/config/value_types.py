@@ -1,6 +1,7 @@
 """The types of config values that need a parser: paths, names, arguments, layers and tokens."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -18,6 +19,30 @@ from ppo.config.markers import FreeForm, IsFile, UserNames
 from ppo.config.scalars import Count, CountOrZero
 from ppo.config.section import Section
 from ppo.errors import ConfigError
+
+Activation = Literal[
+    "relu", "tanh", "sigmoid", "elu", "leaky_relu", "gelu", "silu", "celu", "selu", "mish", "prelu",
+    "relu6", "softplus", "softsign", "softshrink", "tanhshrink", "log_sigmoid", "hardtanh",
+    "hardswish", "hardsigmoid", "hardshrink", "identity",
+]  # fmt: skip
+
+# The user:password@ of any address, or the token@ of a web address.
+URL_PASSWORD = re.compile(r"(?<=://)[^/\s:@]*:[^/\s]*@|(?:(?<=http://)|(?<=https://))[^/\s]+@")
+_SECRET_NAME = re.compile(
+    r"(\.key|(api|access|secret)[_-]?key|token|password|secret|authorization)$", re.IGNORECASE
+)
+
+
+def without_secrets(value: Any, key: str, found: list[str]) -> Any:
+    """Return nested data with None for each text that seems a secret. `found` gets their keys."""
+    if isinstance(value, Mapping):
+        return {name: without_secrets(x, f"{key}.{name}", found) for name, x in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(without_secrets(x, f"{key}.{i}", found) for i, x in enumerate(value))
+    if isinstance(value, str) and (_SECRET_NAME.search(key) or URL_PASSWORD.search(value)):
+        found.append(key)
+        return None
+    return value
 
 
 def as_plain_data(value: Any) -> Any:

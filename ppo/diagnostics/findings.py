@@ -27,7 +27,7 @@ class Evidence:
 
     @property
     def share_done(self) -> float:
-        return self.history.step / self.config.ppo.total_steps
+        return self.history.step / max(self.config.ppo.total_steps, 1)
 
     @property
     def has_waited(self) -> bool:
@@ -102,6 +102,8 @@ def no_episode_ends(seen: Evidence) -> str | None:
 
 
 def schedule_ran_out(seen: Evidence) -> str | None:
+    if seen.history.step <= 2 * (seen.config.handover.critic_warmup or 0):
+        return None  # the policy's rate is 0 on purpose
     for tag in SCHEDULES:
         name = tag.removeprefix("schedule/")
         schedule = getattr(seen.config.ppo, name)
@@ -222,8 +224,9 @@ def clipped_observation(seen: Evidence) -> str | None:
     if (share := seen.history[clipped]).stays_above(0.5, blocks=3):
         return (
             f"The normaliser clips {seen.feature(clipped)} in {share.level:.0%} of the steps, "
-            "since it is far from the values seen before. Rescale it in the env, train without "
-            "run.init_from, or set ppo.normalize_observations=false."
+            "since it is far from the values seen before. Rescale it in the env, set "
+            "handover.freeze_normalizer=false, train without run.init_from, or set "
+            "ppo.normalize_observations=false."
         )
     if (share := seen.history[saturated]).lowest > 0.9 and len(share.recent) >= 4:
         return (

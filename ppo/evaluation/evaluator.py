@@ -17,6 +17,7 @@ from ppo.envs.tasks.tasks import Tasks
 from ppo.errors import ConfigError, blaming, warn
 from ppo.evaluation.episode_cap import EpisodeCap
 from ppo.evaluation.recorded_player import RecordedPlayer
+from ppo.evaluation.recorder import Recorder
 from ppo.evaluation.result import Evaluation
 from ppo.evaluation.rounds import Play, Round
 from ppo.policy.policy import Policy
@@ -104,6 +105,7 @@ class Evaluator:
         self._requested = 0
         # Plays the validations, if it can. A test is always eager, as `ppo evaluate` is.
         self.recorded_player: RecordedPlayer | None = None
+        self.recorder: Recorder | None = None  # which keeps every episode that is played
 
     @property
     def test_episodes(self) -> int:
@@ -213,7 +215,9 @@ class Evaluator:
         keys, result = self.config.kept_info_keys, Evaluation()
         scores = Scorekeeper(envs.num_envs, keys, self.config.critic_info_keys)
         cap = cap or self.cap()
-        play = Play(episodes, deterministic, cap, before_step, randomness, scores, result)
+        play = Play(
+            episodes, deterministic, cap, before_step, randomness, scores, result, self.recorder
+        )
         with isolated_randomness(seed), self._waits.on(play.describe):
             for first in range(0, episodes, envs.num_envs):
                 player: Policy | RecordedPlayer = self.policy.fork()

@@ -63,7 +63,13 @@ class RecordedPlayer:
         """Return the actions' log-probabilities, and then each part of the actions."""
         policy = self._policy
         distribution, _, _, past = acting_step(
-            policy.network, policy.to_states, self._frames, self._started, self._masks, self._past
+            policy.network,
+            policy.to_states,
+            self._frames,
+            self._started,
+            self._masks,
+            self._past,
+            padding=policy.padding_for(self._frames),
         )
         if self._past.stack is not None:
             arrays.each(torch.Tensor.copy_, self._past.stack, past.stack)

@@ -11,6 +11,7 @@ from ppo.config.keys import Config
 from ppo.diagnostics.stuck import StuckDetector
 from ppo.envs.backend import Backend, Step
 from ppo.evaluation.recorded_player import RecordedPlayer
+from ppo.evaluation.recorder import Recorder
 from ppo.evaluation.result import Evaluation
 from ppo.policy.policy import Policy
 from ppo.rollout.episodes import Scorekeeper
@@ -33,6 +34,7 @@ class Play:
     randomness: OwnRandomness
     scores: Scorekeeper
     result: Evaluation
+    recorder: Recorder | None = None
     finished: int = 0  # episodes
     step: int = 0  # of the episodes under way
 
@@ -67,9 +69,11 @@ class Round:
         self._random_actions = RandomActions(envs.action_space, seed)
         observations = envs.reset(seed)
         # Random actions for stuck envs are drawn on the host, which must know at once who is stuck.
-        stays_on_gpu = envs.is_on_gpu and not self._config.eval.random_when_stuck
-        with postponing_reads() if stays_on_gpu else nullcontext():
+        needs_host = self._config.eval.random_when_stuck or play.recorder is not None
+        with postponing_reads() if envs.is_on_gpu and not needs_host else nullcontext():
             self._play_from(observations)
+        if play.recorder is not None:
+            play.recorder.cut_off()
         if self._playing.any():
             play.result.capped_episodes += int(self._playing.sum())
             play.finished += int(self._playing.sum())
@@ -88,8 +92,13 @@ class Round:
                 check_masks(envs, self._playing, steps, "evaluation")
             stuck = detector.stuck
             when_any(stuck, self._count_stuck)
-            step = envs.step(self._act(observations, stuck))
+            actions = self._act(observations, stuck)
+            if play.recorder is not None:
+                play.recorder.add_decision(observations, envs.masks, actions)
+            step = envs.step(actions)
             check_step(step, steps, "evaluation")
+            if play.recorder is not None:
+                play.recorder.add_outcome(step, self._playing)
             report_restarts(envs, self._config)
             if step.crashed is not None:  # the new env's episode is scored instead
                 self._player.reset(step.crashed)

@@ -2,6 +2,8 @@
 
 import math
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from torch.optim.lr_scheduler import ExponentialLR, LambdaLR, LRScheduler
 
 from ppo.config.keys import Config
 from ppo.config.schedule_keys import ScheduleConfig, ScheduleLike, as_mapping, parse_schedule
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, warn
 from ppo.optim.kl_budget import next_rate_factor
 from ppo.optim.scheduler import Scheduler, log_change
 
@@ -142,12 +144,35 @@ class LearningRates:
         if value_schedule is not None and "value_learning_rate" not in self._reported:
             message = 'has no effect: the optimizer has no parameter group with "name": "value"'
             raise ConfigError(message, "ppo.value_learning_rate")
+        self._warmup = config.handover.critic_warmup
+        if self._warmup and "value_learning_rate" not in self._reported:
+            self._warmup = 0
+            warn(
+                "The critic gets no warm-up, since the optimizer has no parameter group with "
+                '"name": "value". Set handover.critic_warmup=0 to accept that.'
+            )
+        self._policy_factor = 1.0  # of the latest update
         self.scheduler = get_lr_scheduler(optimizer, schedule, config.iterations, value_schedule)
         self.values = self._read()
 
     def _read(self) -> dict[str, float]:
         groups = self._optimizer.param_groups
         return {name: float(groups[index]["lr"]) for name, index in self._reported.items()}
+
+    @contextmanager
+    def warming_up(self, steps: int) -> Iterator[None]:
+        """Lower the policy's rates for the update at `steps`, as `handover.critic_warmup` asks."""
+        # 0 up to the end of the warm-up, and then rising to 1 at twice that.
+        self._policy_factor = min(max(steps / self._warmup - 1, 0), 1) if self._warmup else 1.0
+        groups = self._optimizer.param_groups if self._policy_factor < 1 else []
+        lowered = [(group, group["lr"]) for group in groups if group.get("name") != "value"]
+        for group, rate in lowered:
+            group["lr"] = rate * self._policy_factor
+        try:
+            yield
+        finally:
+            for group, rate in lowered:
+                group["lr"] = rate
 
     def step(self, kl: float) -> None:
         """Advance the rates by one iteration, whose update had this KL."""
@@ -156,7 +181,8 @@ class LearningRates:
         if self.scheduler is None:
             return
         if isinstance(self.scheduler, CustomLRScheduler):
-            self.scheduler.step(kl=kl)
+            # An adaptive rate must not soar on a warm-up's small KL. It stays as it is on a NaN.
+            self.scheduler.step(kl=kl if self._policy_factor == 1 else math.nan)
         else:
             self.scheduler.step()
         before, self.values = self.values, self._read()
@@ -176,7 +202,10 @@ class LearningRates:
                 self._scale_group(index, group["kl_factor"] / before)
 
     def metrics(self) -> dict[str, float]:
-        return {f"schedule/{name}": value for name, value in self._read().items()}
+        rates = self._read()
+        if "learning_rate" in rates:
+            rates["learning_rate"] *= self._policy_factor
+        return {f"schedule/{name}": value for name, value in rates.items()}
 
     def state_dict(self) -> dict[str, Any] | None:
         return None if self.scheduler is None else self.scheduler.state_dict()

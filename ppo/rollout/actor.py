@@ -52,7 +52,8 @@ class Actor:
         self.network = network = policy.network
         self.on_a_copy = device.type != network.device.type
         self._num_envs, self._chunk_size = num_envs, network.chunk_size
-        self._normalizer = None if frozen else policy.normalizer
+        # The part of the policy's normaliser that learns, if any.
+        self.normalizer = None if frozen else policy.learning_normalizer()
         for module in policy.normalizer, policy.decode:
             if module is not None:
                 module.to(device)
@@ -126,7 +127,9 @@ class Actor:
 
     def peek(self) -> Array:
         """Return the states of the observations last received, without acting on them."""
-        return self.policy.to_states(push_frame(self._past.stack, self.frames, self._started))
+        padding = self.policy.padding_for(self.frames)
+        stack = push_frame(self._past.stack, self.frames, self._started, padding)
+        return self.policy.to_states(stack)
 
     def remembered(self) -> Array:
         """Return the memory that goes with the states of `peek`; None if there is none."""
@@ -158,8 +161,8 @@ class Actor:
 
     def _step(self) -> list[torch.Tensor]:
         """Act once, and return the tensors of a Decision as the flat list that engines need."""
-        if self._normalizer is not None:
-            self._normalizer.update(self.frames, self._live)
+        if self.normalizer is not None:
+            self.normalizer.update(self.frames, self._live)
         directions = None if self._noise is None else self._noise.step(self._started)
         inputs = (self.frames, self._started, self.masks, *self._past, directions)
         if self._num_envs <= self._chunk_size:
@@ -194,6 +197,7 @@ class Actor:
             masks,
             Past(stack, memory),
             critic=memory is not None,  # the update needs the critic's memory at every sample
+            padding=self.policy.padding_for(frames),
         )
         if stack is not None:
             arrays.each(torch.Tensor.copy_, stack, past.stack)

@@ -87,7 +87,7 @@ class Collector:
     @torch.no_grad()
     def collect(self) -> Rollout:
         """Play `ppo.rollout_steps` in every env. The result reuses the last rollout's memory."""
-        normalizer = self.policy.normalizer
+        normalizer = self.actor.normalizer
         pooling = nullcontext() if normalizer is None else normalizer.pooling(self._ranks)
         with pooling, self._reseeding.rollout():
             began = time.perf_counter()

@@ -10,7 +10,6 @@ from ppo.diagnostics.findings import Evidence, new_findings
 from ppo.diagnostics.gauges import ActionBounds, ConstantFeatures, most_clipped, most_saturated
 from ppo.diagnostics.history import History, Series
 from ppo.errors import warn
-from ppo.policy.normalizers import CLIP
 from ppo.records.logbook import Logbook
 from ppo.records.serialization import from_plain, to_plain
 from ppo.rollout.advantages import transitions_only
@@ -36,7 +35,7 @@ class Checkup(SavedPart):
         self._bounds = ActionBounds(self._decode.layout.parts, only_approach)
         self._constant = ConstantFeatures(self._spaces)
         self._features: dict[str, str] = {}  # the worst feature of each gauge, by its tag
-        self._history = History(from_scratch=parts.config.run.init_from is None)
+        self._history = History(from_scratch=not parts.config.starts_trained)
         self._findings: list[dict[str, Any]] = []
 
     def measure(self, rollout: Rollout) -> dict[str, float]:
@@ -118,8 +117,9 @@ class Checkup(SavedPart):
         gauges = {}
         if (share := self._bounds.share(rollout.actions, self._decode)) is not None:
             gauges["policy/actions_on_bounds"] = share
+        clip = self._config.ppo.observation_clip
         features = {
-            "diagnostics/clipped_share": most_clipped(rollout.states, self._normalized, CLIP),
+            "diagnostics/clipped_share": most_clipped(rollout.states, self._normalized, clip),
             "diagnostics/saturated_share": most_saturated(rollout.observations, self._spaces),
         }
         for tag, found in features.items():

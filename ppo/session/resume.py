@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppo.assembly.parts import Parts
+from ppo.config.defaults.handover import with_warmup_for_new_budget
 from ppo.config.keys import Config
 from ppo.config.loading import Overrides, load_config, load_run_config
 from ppo.config.policy_keys import require_same_policy
@@ -15,7 +16,7 @@ from ppo.config.schedule_keys import is_trainable
 from ppo.config.traits import FixedOnceBegun, keys_with, value_at
 from ppo.errors import ConfigError
 from ppo.policy.loading import load_weights
-from ppo.records.checkpoints import checkpoint_path, load_checkpoint
+from ppo.records.checkpoints import checkpoint_path, is_shared_folder, load_checkpoint
 from ppo.records.run_folder import RunFolder
 from ppo.session.checkpointer import state_of_rank
 from ppo.system.ranks import Ranks
@@ -77,6 +78,11 @@ def _lock(path: Path) -> RunFolder:
             f"{path} is a file. Resume a run's folder, or start a new run from this file with "
             "run.init_from"
         )
+    if is_shared_folder(path):
+        raise ConfigError(
+            f"{path} holds a shared policy, and no run to resume. Start a new run from it with "
+            "run.init_from"
+        )
     if not _has_checkpoint(path) and (not (path / "config.yaml").is_file() or _has_trained(path)):
         load_checkpoint(path, "last")  # raises the error that says what is missing
     return RunFolder(path)
@@ -93,6 +99,8 @@ def _read(path: Path, overrides: Overrides) -> tuple[Config, SavedRun]:
     if checkpoint is None:  # it begins again, and that includes run.init_from
         config.origin.resuming = False
         config = config.replace("run", dir=None)
+    elif checkpoint["training"]["steps"] == 0:  # as a converted run, or a clone alone
+        config = with_warmup_for_new_budget(config, before)
     return config, SavedRun(before, checkpoint, fell_back=source.name == "previous.pt")
 
 

@@ -23,6 +23,7 @@ from ppo.session import summary
 from ppo.session.checkpointer import Checkpointer, state_of_rank
 from ppo.session.checkup import Checkup
 from ppo.session.pieces import Interludes, Pieces
+from ppo.session.pretraining import pretrain
 from ppo.session.resume import SavedRun
 from ppo.session.saved_changes import SavedEnvChanges
 from ppo.session.saved_parts import saved_parts
@@ -135,7 +136,7 @@ class Session:
             warn(f"The resume is inexact: {'; '.join(inexact)}.")
 
         # Only now is the folder changed, so a resume that is refused leaves it as it was.
-        self._logbook = logbook = Logbook(self._folder, self._config, training)
+        self._logbook = logbook = Logbook(self._folder, self._config, training, parts.trackers)
         self._cleanup.callback(logbook.close)
         self.has_begun, self._steps_before = True, steps
         self._cleanup.callback(parts.run_log.close)
@@ -150,12 +151,18 @@ class Session:
             logbook.note_resume(steps, inexact)
             header["resumed"] = summary.describe_resume(parts, steps, is_whole=not inexact)
         self._report("running")
-        self._display.start(header, steps)
+        clones = parts.demonstrations is not None
+        if clones:
+            self._display.show_header(header)
+            logbook.facts["pretrain"] = pretrain(parts, logbook)
+        self._display.start({} if clones else header, steps)
         if parts.waits.show is not None:
             parts.waits.show = self._display.show_wait
         if saved is None or training is None or saved.fell_back:
             self._save_last()
-        if self._every and not logbook.iterations:
+        if clones and self._evaluates and not self.pieces.is_run_over:
+            self._score_clone()
+        elif self._every and not logbook.iterations and not self.pieces.is_run_over:
             self._score_starting_point()
         self._iteration_started = time.monotonic()
 
@@ -349,7 +356,10 @@ class Session:
         interrupted = isinstance(error, KeyboardInterrupt)
         if not interrupted:
             self._logbook.facts["error"] = f"{type(error).__name__}: {error}"
-        if not isinstance(error, Interrupted | WriteError) and not self._finished:
+        # A half-cloned policy is not saved, so that a resume clones again from the start.
+        is_cloning = self._parts.demonstrations is not None
+        is_worth_saving = not self._finished and not is_cloning
+        if not isinstance(error, Interrupted | WriteError) and is_worth_saving:
             with suppress(PPOError, RuntimeError):  # after some errors, every CUDA call raises
                 if self._unlogged is not None:
                     self._log(self._unlogged)
@@ -381,6 +391,14 @@ class Session:
                 "is left out."
             )
 
+    def _score_clone(self) -> None:
+        """Evaluate the cloned policy, however long that takes."""
+        metrics = self._validate()
+        self._log(metrics)
+        self._logbook.facts["pretrain"]["mean_return"] = metrics["eval/return"]
+        self._display.say(f"The clone's return before any update: {metrics['eval/return']:.6g}")
+        self._report("running")
+
     def _validate(self, patience: float = math.inf) -> dict[str, float]:
         """Evaluate, keep the policy if it is the best so far, and return the scores."""
         steps, result = self._progress.steps, self._validator.validate(patience)
@@ -391,7 +409,8 @@ class Session:
         if steps:
             self._take_envs_back()
         self._renew_best()
-        if self._validator.offer(result, steps):
+        # Without regular evaluations, `best` is the final policy.
+        if self._every and self._validator.offer(result, steps):
             self._save_best()
         return result.metrics("eval", self._config.env.score_range)
 

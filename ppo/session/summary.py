@@ -45,6 +45,9 @@ def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
         "encoders": _describe_encoders(parts.policy.network),
         "network": _describe_network(parts.policy.network),
         "critics": ", ".join(parts.config.ppo.critics),
+        "pretrain": _describe_demonstrations(parts),
+        "hand-over": _describe_handover(parts.policy, parts.new_env),
+        "loggers": ", ".join(tracker.name for tracker in parts.trackers),
         "device": f"{parts.hardware.device} ({parts.hardware.reason})",
         "ranks": f"{ranks}, with {env.num_envs // ranks} envs each" if ranks > 1 else None,
         "engine": f"{engine.name} ({engine.reason})",
@@ -95,6 +98,26 @@ def _describe_eval_env(config: Config) -> str:
     if own.wrappers is not None:
         differences.append("its own wrappers")
     return ", ".join(filter(None, differences))
+
+
+def _describe_demonstrations(parts: Parts) -> str | None:
+    if (data := parts.demonstrations) is None:
+        return None
+    size = f"{len(data):,} steps in {len(data.episodes):,} episodes"
+    lacks_masks = parts.config.env.is_masked and data.masks is None
+    return f"{parts.config.pretrain.data}: {size}{', without action_masks' if lacks_masks else ''}"
+
+
+def _describe_handover(policy: Policy, new_env: bool) -> str:
+    keys, measures = policy.config.handover, []
+    if new_env:
+        rate = policy.config.initial_learning_rates[0]
+        measures.append(f"run.init_from may be from another env, and the rate is {rate:g}")
+    if keys.freeze_normalizer and policy.normalizer is not None:
+        measures.append("the normaliser is frozen")
+    if keys.critic_warmup:
+        measures.append(f"only the critic learns up to step {keys.critic_warmup:,}")
+    return "; ".join(measures)
 
 
 def _describe_privileged(policy: Policy) -> str | None:

@@ -7,11 +7,14 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
+from ppo import arrays
 from ppo.arrays import Array
 from ppo.spaces.batching import torch_dtype
 from ppo.spaces.bounds import INFINITE, has_bounds
 from ppo.spaces.kinds import Space, choices
 from ppo.spaces.layout import Layout
+
+_MOST_SQUASHED = 0.99  # tanh reaches a bound only at infinity
 
 
 def is_bounded(space: spaces.Box) -> bool:
@@ -40,10 +43,11 @@ class ActionDecoder(nn.Module):
         self.sizes = [raw_size(part) for part in parts]
         self.raw_shape = () if isinstance(space, spaces.Discrete) else (sum(self.sizes),)
         self.raw_dtype = torch.int64 if choices(space) else torch.float32
-        self.parts = nn.ModuleList(
+        self._parts = [  # as a list, which keeps their types
             _Scale(part, squash, limit) if isinstance(part, spaces.Box) else _Shift(part)
             for part in parts
-        )
+        ]
+        self.parts = nn.ModuleList(self._parts)
         self._forwards = [part.forward for part in self.parts]  # a call through nn.Module is slow
 
     def forward(self, actions: torch.Tensor) -> Array:
@@ -52,6 +56,19 @@ class ActionDecoder(nn.Module):
             return self._forwards[0](actions)
         parts = zip(self.layout.parts, self._forwards, actions.split(self.sizes, 1), strict=True)
         return self.layout.pack({name: decode(raw) for name, decode, raw in parts})
+
+    def box_scale(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """Return the middle and the half range of a plain Box space, which raw actions scale to."""
+        (box,) = self._parts
+        assert isinstance(box, _Scale)
+        return box.middle, box.half_range
+
+    def encode(self, actions: Array) -> torch.Tensor:
+        """Return the raw actions that decode to a batch of env actions, given as tensors."""
+        given, parts = arrays.named(actions), zip(self.layout.parts, self._parts, strict=True)
+        raw = [part.encode(given[name]).reshape(len(actions), -1) for name, part in parts]
+        joined = torch.cat([numbers.to(self.raw_dtype) for numbers in raw], 1)
+        return joined.view(-1, *self.raw_shape)
 
 
 class _Shift(nn.Module):
@@ -66,6 +83,9 @@ class _Shift(nn.Module):
     def forward(self, actions: torch.Tensor) -> torch.Tensor:
         indices = actions.to(self.start).reshape(-1, *self.shape)
         return (indices + self.start).to(self.dtype)
+
+    def encode(self, actions: torch.Tensor) -> torch.Tensor:
+        return actions.to(self.start) - self.start
 
 
 class _Scale(nn.Module):
@@ -95,3 +115,8 @@ class _Scale(nn.Module):
         if not self.dtype.is_floating_point:
             scaled = scaled.round()
         return scaled.clamp(self.low, self.high).to(self.dtype)
+
+    def encode(self, actions: torch.Tensor) -> torch.Tensor:
+        offsets = actions.to(self.middle) - self.middle
+        raw = torch.where(self.half_range > 0, offsets / self.half_range, 0)
+        return raw.clamp(-_MOST_SQUASHED, _MOST_SQUASHED).atanh() if self.squash else raw

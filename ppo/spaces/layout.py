@@ -121,6 +121,11 @@ def is_below(name: str, key: str) -> bool:
     return name == key or name.startswith(f"{key}.")
 
 
+def array_name(kind: str, part: str) -> str:
+    """Name the array that holds one part of a value, such as "observation.arm.joints"."""
+    return f"{kind}.{part}" if part else kind
+
+
 def _name(path: _Path) -> str:
     return ".".join(map(str, path))
 

@@ -24,6 +24,7 @@ class Stream(IntEnum):
     TEST = 4
     SURVEY = 5  # the episodes whose text makes the vocabulary
     GLOBAL = 6  # the global generators, from which a subclass and an env may draw
+    CLONING = 7  # which demonstrations are held out, and the order of the others
 
 
 def derive_seed(seed: int, stream: Stream) -> int:

@@ -73,16 +73,25 @@ class Waits:
 
     def _keep_watch(self) -> None:
         """Give the notices that fall due, and end on finding nothing to watch."""
-        while True:
+        time.sleep(_BETWEEN_LOOKS)
+        while self._look():
             time.sleep(_BETWEEN_LOOKS)
-            with self._lock:
-                if (wait := self._wait) is None:
-                    self._watching = False
-                    return
-                if (now := time.monotonic()) >= wait.next_notice:
-                    wait.next_notice = now + BETWEEN_NOTICES
-                    elapsed = timedelta(seconds=round(now - wait.began))
-                    wait.show(f"{wait.describe()}  ({elapsed})")
+
+    def _look(self) -> bool:
+        """Give a notice if one is due, and return whether there is still a wait.
+
+        The thread must not hold a wait while it sleeps. It would then be the one to free the wait's
+        tensors, which may abort a process that is exiting.
+        """
+        with self._lock:
+            if (wait := self._wait) is None:
+                self._watching = False
+                return False
+            if (now := time.monotonic()) >= wait.next_notice:
+                wait.next_notice = now + BETWEEN_NOTICES
+                elapsed = timedelta(seconds=round(now - wait.began))
+                wait.show(f"{wait.describe()}  ({elapsed})")
+            return True
 
 
 def _write_line(descriptor: int, text: str) -> None:

@@ -14,6 +14,7 @@ from ppo.rollout.buffer import Rollout
 from ppo.rollout.minibatches import Batch
 from ppo.subclassing.modules import AgentModules
 from ppo.system.ranks import Ranks
+from ppo.update.progress import Progress
 from ppo.update.review import Forward, UpdateReview
 
 
@@ -54,6 +55,7 @@ class Learner:
     modules: AgentModules
     review: UpdateReview
     ranks: Ranks
+    progress: Progress
 
     @contextmanager
     def updating(
@@ -71,7 +73,10 @@ class Learner:
         per_epoch = settings.target_kl is not None or bool(settings.recompute_advantages)
         update = Update(self.engine, self.gradient_step, per_epoch)
         self.modules.add_thawed_parameters(self.gradient_step.optimizer)
-        with self.gradient_step.transaction([*self.modules.buffers(), *samples.all_estimates]):
+        with (
+            self.learning_rates.warming_up(self.progress.steps),
+            self.gradient_step.transaction([*self.modules.buffers(), *samples.all_estimates]),
+        ):
             with self.ranks.stepping():
                 self.engine.start(epochs[0, 0])
                 try:

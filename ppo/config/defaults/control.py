@@ -27,7 +27,7 @@ def control_defaults(config: Config, actions: int, features: int) -> dict[str, d
         ppo["extend_horizon"] = True
     if "learning_rate" not in written:
         ppo |= {"kl_budget": 0.03, "value_learning_rate": ScheduleConfig(initial_value=1e-3)}
-        if not (config.run.init_from or config.network.encoders):  # which may be trained already
+        if not (config.starts_trained or config.network.encoders):  # which may be trained already
             ppo["weight_decay"] = _within(0.003 * features, 0, 0.3)
     network = {}
     if features <= _FEW_FEATURES and not config.network.model_fields_set & _CRITIC_KEYS:

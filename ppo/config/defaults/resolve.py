@@ -4,8 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from ppo.config.defaults.control import control_defaults
+from ppo.config.defaults.handover import (
+    fine_tuning_defaults,
+    handover_defaults,
+    needs_handover_defaults,
+)
 from ppo.config.defaults.nature_cnn import LEAST_NATURE_SIDE, NATURE_CNN, padded_nature_cnn
 from ppo.config.keys import Config
+from ppo.config.pretrain_keys import HandoverConfig
 from ppo.config.schedule_keys import INITIAL_STD, ScheduleConfig
 from ppo.config.traits import Needs, all_keys, value_at
 from ppo.errors import ConfigError, warn
@@ -37,6 +43,7 @@ class EnvFacts:
     roles_with_encoded_camera: tuple[str, ...] = ()  # those whose large images all have encoders
     channels: bool = False  # some part of the observation has three axes or more
     simulator: bool = False
+    new_env: bool = False  # the policy of `run.init_from` is not known to have been trained on it
     box_actions: int = 1  # how many numbers of an action belong to a Box
     features: int = 1  # how many numbers an observation has
     camera_sides: tuple[int, ...] = ()  # the heights and widths of the large images
@@ -50,7 +57,11 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
     """Fill in the keys left open. A written key that cannot take effect gets a warning."""
     _warn_of_idle_keys(config, facts)
     chosen_size = "minibatch_size" in config.ppo.model_fields_set
-    config = _with_learning_defaults(config, facts)
+    if needs_handover_defaults(config):
+        config = fill(
+            config, "ppo", **fine_tuning_defaults(config, facts.continuous, facts.new_env)
+        )
+    config = _with_handover(_with_learning_defaults(config, facts), facts)
     ppo, network, evaluation = config.ppo, config.network, config.eval
     if ppo.minibatch_size > config.rollout_size and chosen_size:
         warn(
@@ -88,6 +99,20 @@ def fill(config: Config, section: str, **defaults: Any) -> Config:
     """Set those of `defaults` whose keys the user has not written."""
     written = getattr(config, section).model_fields_set
     return config.replace(section, **{key: defaults[key] for key in defaults.keys() - written})
+
+
+def _with_handover(config: Config, facts: EnvFacts) -> Config:
+    """Fill in the `handover` keys, or turn them off if there is no skill to hand over."""
+    if 0 < config.ppo.total_steps <= (config.handover.critic_warmup or 0):
+        warn("handover.critic_warmup is not below ppo.total_steps, so the policy will not learn.")
+    if needs_handover_defaults(config):
+        written = config.handover.model_dump(exclude_none=True)
+        return config.replace("handover", **handover_defaults(config, facts.new_env) | written)
+    is_on = any(config.handover.model_dump().values())
+    if config.starts_trained or config.origin.resuming or not is_on:
+        return config
+    warn("The handover keys have no effect: pretrain.data and run.init_from are null.")
+    return config.model_copy(update={"handover": HandoverConfig()})
 
 
 def _with_nature_cnn(config: Config, facts: EnvFacts) -> Config:
@@ -165,6 +190,9 @@ def _warn_of_idle_keys(config: Config, facts: EnvFacts) -> None:
         Needs.BOX_ACTIONS: facts.continuous,
         Needs.GAUSSIAN: not facts.continuous or config.ppo.distribution != "beta",
         Needs.MEMORY: config.network.memory is not None,
+        Needs.DEMONSTRATIONS: config.pretrain.data is not None,
+        Needs.STACK: config.env.markov_length > 1,
+        Needs.NORMALIZER: facts.normalizable and config.ppo.normalize_observations is not False,
         Needs.PRIORITIES: config.ppo.priority_exponent > 0,
         Needs.TEXT: facts.text,
         Needs.CHANNELS: facts.channels,

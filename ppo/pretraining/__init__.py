@@ -1,0 +1,1 @@
+"""Demonstrations, and cloning a policy from them before PPO begins."""
