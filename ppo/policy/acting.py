@@ -41,14 +41,15 @@ def acting_step(
     masks: Tensor | None,
     past: Past,
     critic: bool = False,
+    padding: Array = None,
 ) -> StepResult:
     """Stack and normalise each env's newest frame, and run the policy on the result.
 
     `frames` is [env, ...], and `to_states` normalises a stack. `started`, [env], marks the envs
     that begin an episode and so forget their past; None marks none. With `critic`, the critic's
-    memory is stepped too.
+    memory is stepped too. `padding` is as in `push_frame`.
     """
-    stack = push_frame(past.stack, frames, started)
+    stack = push_frame(past.stack, frames, started, padding)
     memory = clear_memory(past.memory, started)
     states = to_states(stack)
     distribution, next_memory = network.decide(states, masks, memory, critic=critic)
@@ -56,16 +57,23 @@ def acting_step(
     return StepResult(distribution, states, memory, Past(next_stack, next_memory))
 
 
-def push_frame(stack: Array, frames: Array, started: Tensor | None = None) -> Array:
+def push_frame(
+    stack: Array, frames: Array, started: Tensor | None = None, padding: Array = None
+) -> Array:
     """Return a stack that drops its oldest frame and ends with `frames`.
 
-    Where an env has `started` an episode, its first frame stands in for the missing past. Without
-    a `stack`, the result is a view of `frames` as a stack of one. Parts that `frames` lacks are
-    dropped.
+    Where an env has `started` an episode, `padding` stands in for the missing past, or else its
+    first frame does. Without a `stack`, the result is a view of `frames` as a stack of one. Parts
+    that `frames` lacks are dropped.
     """
     if stack is None:
         return arrays.each(_as_stack, frames)
-    return arrays.each(lambda new, old: _push_part(old, _as_stack(new), started), frames, stack)
+    return arrays.each(
+        lambda new, old, pad: _push_part(old, _as_stack(new), started, _as_stack(pad)),
+        frames,
+        stack,
+        frames if padding is None else padding,
+    )
 
 
 def clear_memory(memory: Tensor | None, started: Tensor | None) -> Tensor | None:
@@ -89,10 +97,10 @@ def _as_stack(frames: Tensor) -> Tensor:
     return frames.unsqueeze(1)
 
 
-def _push_part(stack: Tensor, newest: Tensor, started: Tensor | None) -> Tensor:
+def _push_part(stack: Tensor, newest: Tensor, started: Tensor | None, padding: Tensor) -> Tensor:
     if stack.shape[1] == 1:
         return newest
     kept = stack[:, 1:]
     if started is not None:
-        kept = torch.where(started.view(-1, *[1] * (stack.ndim - 1)), newest, kept)
+        kept = torch.where(started.view(-1, *[1] * (stack.ndim - 1)), padding, kept)
     return torch.cat([kept, newest], dim=1)

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 import torch
+from gymnasium import spaces
 from torch import nn
 
+from ppo.config.image_channels import has_channels_first
 from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, did_you_mean
+from ppo.spaces.images import ImageAxes
+from ppo.spaces.kinds import Space
 
-_ACTIVATIONS: dict[str, type[nn.Module]] = {
+ACTIVATIONS: dict[str, type[nn.Module]] = {
     "relu": nn.ReLU,
     "tanh": nn.Tanh,
     "sigmoid": nn.Sigmoid,
@@ -18,17 +22,32 @@ _ACTIVATIONS: dict[str, type[nn.Module]] = {
     "leaky_relu": nn.LeakyReLU,
     "gelu": nn.GELU,
     "silu": nn.SiLU,
+    "celu": nn.CELU,
+    "selu": nn.SELU,
+    "mish": nn.Mish,
+    "prelu": nn.PReLU,
+    "relu6": nn.ReLU6,
+    "softplus": nn.Softplus,
+    "softsign": nn.Softsign,
+    "softshrink": nn.Softshrink,
+    "tanhshrink": nn.Tanhshrink,
+    "log_sigmoid": nn.LogSigmoid,
+    "hardtanh": nn.Hardtanh,
+    "hardswish": nn.Hardswish,
+    "hardsigmoid": nn.Hardsigmoid,
+    "hardshrink": nn.Hardshrink,
+    "identity": nn.Identity,
 }
 
 
 def get_non_linearity(name: str) -> nn.Module:
     """Return a new activation module, by its name in any letter case."""
-    if name.lower() not in _ACTIVATIONS:
+    if name.lower() not in ACTIVATIONS:
         raise ConfigError(
-            f"unknown activation {name!r}.{did_you_mean(name, _ACTIVATIONS)} "
-            f"The choices are {', '.join(_ACTIVATIONS)}"
+            f"unknown activation {name!r}.{did_you_mean(name, ACTIVATIONS)} "
+            f"The choices are {', '.join(ACTIVATIONS)}"
         )
-    return _ACTIVATIONS[name.lower()]()
+    return ACTIVATIONS[name.lower()]()
 
 
 def require_counts(least: int, **counts: object) -> None:
@@ -36,6 +55,16 @@ def require_counts(least: int, **counts: object) -> None:
     for name, count in counts.items():
         if type(count) is not int or count < least:
             raise ConfigError(f"{name} must be a whole number of at least {least}, not {count!r}")
+
+
+def require_image(encoder: str, space: Space, channels_first: bool | None) -> ImageAxes:
+    """Return the axes of an encoder's image, or raise ConfigError. None judges by its shape."""
+    if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
+        raise ConfigError(f"{encoder} needs an image, a Box with 2 to 4 axes, not {space}")
+    if channels_first is None:
+        channels_first = has_channels_first(space.shape)
+    size = space.shape[-2:] if channels_first or len(space.shape) == 2 else space.shape[-3:-1]
+    return ImageAxes(size, channels_first)
 
 
 Weighted = TypeVar("Weighted", nn.Linear, nn.Conv2d)

@@ -179,25 +179,25 @@ class ActorCritic(nn.Module):
         self,
         states: Array,
         masks: torch.Tensor | None = None,
-        memory: torch.Tensor | None = None,
+        memory: torch.Tensor | RecurrentState | None = None,
         *,
         critic: bool = False,
     ) -> tuple[Distribution, torch.Tensor | None]:
         """Return the policy's distribution for one step, and the memory after that step.
 
-        `states` is [batch, frame, ...], `masks` [batch, entry] and `memory` [batch, size]. Unless
-        `critic` is set or `forward` is overridden, the critic does not run, and its part of the
-        memory is left out.
+        `states` is [batch, frame, ...], `masks` [batch, entry] and `memory` [batch, size], or a
+        `RecurrentState` for sequences. Unless `critic` is set or `forward` is overridden, the
+        critic does not run, and its part of the memory is left out.
         """
-        recall = None if memory is None else RecurrentState(memory)
+        recall = RecurrentState(memory) if isinstance(memory, torch.Tensor) else memory
         if self.has_own_forward:
             output = self.checked_output(states, masks, recall)
             return output.distribution, output.memory
-        features, entities, memory = self._features(states, recall, critic)
+        features, entities, after = self._features(states, recall, critic)
         distribution = run_head(self.action_head, features[0], entities)
         if masks is not None:
             distribution = distribution.masked(masks)
-        return distribution, memory
+        return distribution, after
 
     def value_parameters(self) -> Iterator[nn.Parameter]:
         """Yield the parameters that only the critic uses; they follow `ppo.value_learning_rate`."""

@@ -11,7 +11,7 @@ from ppo.arrays import ArrayDict
 from ppo.policy.discounting import discounted_sums
 from ppo.system.ranks import ONE_PROCESS, Ranks
 
-CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
+_REWARD_CLIP = 10.0  # in standard deviations: one outlier must not dominate an update
 _EPSILON = 1e-8  # added to a variance; see `RunningMoments.fit_epsilon`
 _ROUNDING = {torch.float32: 1e-6, torch.float64: 1e-13}  # relative errors that arithmetic leaves
 _TINY_BOX, _TINY_FEATURE = 1e-4, 1e-6  # first values below these show tiny units
@@ -130,11 +130,40 @@ def _fit_loaded_epsilon(moments: RunningMoments, _: Any) -> None:
 
 
 class ObservationNormalizer(RunningMoments):
-    """Standardises frames with the running moments, and clips them."""
+    """Standardises frames with the running moments, and clips them to ± `clip`.
+
+    An `epsilon` that is given stays as it is.
+    """
+
+    def __init__(
+        self,
+        shape: tuple[int, ...] = (),
+        dtype: torch.dtype = torch.float32,
+        any_scale: bool = True,
+        clip: float = 10.0,
+        epsilon: float | None = None,
+    ) -> None:
+        super().__init__(shape, dtype, any_scale and epsilon is None)
+        self.clip = clip
+        if epsilon is not None:
+            self.epsilon.fill_(epsilon)
 
     def forward(self, frames: torch.Tensor) -> torch.Tensor:
         centered = frames.to(self.mean.device) - self.mean
-        return centered.div_(self.std).clamp_(-CLIP, CLIP).float()
+        return centered.div_(self.std).clamp_(-self.clip, self.clip).float()
+
+
+class FrameNormalizers(ObservationNormalizer):
+    """Has moments for each frame of a stack, so its shape is [frame, ...]."""
+
+    def update(self, samples: torch.Tensor, chosen: torch.Tensor | None = None) -> None:
+        super().update(samples.unsqueeze(1).expand(-1, *self.mean.shape), chosen)
+
+    def forward(self, frames: torch.Tensor) -> torch.Tensor:
+        """Normalise [env, frame, ...]. A shorter stack is taken for the newest frames."""
+        newest = slice(len(self.mean) - frames.shape[1], None)
+        centered = frames.to(self.mean.device) - self.mean[newest]
+        return centered.div_(self.std[newest]).clamp_(-self.clip, self.clip).float()
 
 
 class PartNormalizers(nn.Module):
@@ -196,4 +225,4 @@ class RewardScaler(nn.Module):
         with self.moments.pooling(self._ranks):
             self.moments.update(returns.flatten(), valid.flatten())
         scaled = rewards / self.moments.std
-        return scaled.clamp(-CLIP, CLIP) if self._clips else scaled
+        return scaled.clamp(-_REWARD_CLIP, _REWARD_CLIP) if self._clips else scaled

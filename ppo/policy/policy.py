@@ -16,8 +16,9 @@ from ppo.policy.acting import Past, acting_step, clear_memory, push_frame, widen
 from ppo.policy.distributions import Distribution, parts_of
 from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
-from ppo.policy.normalizers import ObservationNormalizer, PartNormalizers
+from ppo.policy.normalizers import FrameNormalizers, ObservationNormalizer, PartNormalizers
 from ppo.policy.probabilities import probability_table
+from ppo.policy.spec import NetworkSpec
 from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.bounds import bound_limit
 from ppo.spaces.byte_watch import ByteWatch
@@ -47,11 +48,7 @@ class Policy(nn.Module):
         self.preprocessor = spec.preprocessor
         self.network = network
         self.normalizer: ObservationNormalizer | PartNormalizers | None = None
-        any_scale = not spec.config.network.is_first_revision
-        self.part_normalizers = {
-            name: ObservationNormalizer(shape, self.preprocessor.parts[name].dtype, any_scale)
-            for name, shape in spec.normalized_parts.items()
-        }
+        self.part_normalizers = {name: _normalizer(spec, name) for name in spec.normalized_parts}
         if spec.config.ppo.normalize_observations:
             if self.preprocessor.layout.nested:
                 self.normalizer = PartNormalizers(self.part_normalizers)
@@ -151,7 +148,9 @@ class Policy(nn.Module):
                 "the first call of value() on, while the observations have all its parts. Call "
                 "reset(), and ask from an episode's first step."
             )
-        states = self._states_on_device(push_frame(past.stack, frames, started))
+        states = self._states_on_device(
+            push_frame(past.stack, frames, started, self.padding_for(frames))
+        )
         memory = clear_memory(past.memory, started)
         with preserved_torch_randomness():  # a custom network may draw
             recall = None if memory is None else RecurrentState(memory)
@@ -237,8 +236,9 @@ class Policy(nn.Module):
             masks = arrays.to_device(masks, self.network.device)
         # Without a memory, the critic's past is only frames, and it need not run.
         critic = critic and past.memory is not None
+        padding = self.padding_for(frames)
         step = acting_step(
-            self.network, self._states_on_device, frames, started, masks, past, critic
+            self.network, self._states_on_device, frames, started, masks, past, critic, padding
         )
         return step.distribution, step.past
 
@@ -265,6 +265,29 @@ class Policy(nn.Module):
         if (normalizer := self.normalizer) is not None:
             stack = normalizer.forward(stack)
         return arrays.each(_single_precision, stack)
+
+    def padding_for(self, frames: Array) -> Array:
+        """Return the frames that stand in for an episode's missing past; None for its first one."""
+        kind = self.config.env.markov_padding
+        if kind == "first":
+            return None
+        padding = dict(arrays.named(frames))
+        for name, part in padding.items():
+            if kind == "mean" and name in self.part_normalizers:
+                mean = self.part_normalizers[name].mean
+                newest = mean[-1] if self.config.ppo.normalize_each_frame else mean
+                padding[name] = newest.to(part).expand_as(part)
+            elif isinstance(self.layout.parts[name], spaces.Box):
+                padding[name] = torch.zeros_like(part)
+        return self.layout.pack(padding)
+
+    def learning_normalizer(self) -> ObservationNormalizer | PartNormalizers | None:
+        """Return the normaliser of the parts that `handover.freeze_normalizer` leaves to learn."""
+        if not self.config.handover.freeze_normalizer:
+            return self.normalizer
+        seen = self.network.spec.parts_seen_by("policy")
+        others = {name: each for name, each in self.part_normalizers.items() if name not in seen}
+        return PartNormalizers(others) if others else None
 
     def picture_of(self, states: Array) -> dict[str, Any]:
         """Return the first env's state for `draw_inputs`: by part, an array or a text per frame.
@@ -394,6 +417,17 @@ def require_finite_in_acting(name: str, values: Array) -> None:
             raise error
 
     unless_finite(report, values)
+
+
+def _normalizer(spec: NetworkSpec, part: str) -> ObservationNormalizer:
+    ppo, shape, kind = spec.config.ppo, spec.normalized_parts[part], ObservationNormalizer
+    if ppo.normalize_each_frame:
+        shape, kind = (spec.config.env.markov_length, *shape), FrameNormalizers
+    dtype, any_scale = (
+        spec.preprocessor.parts[part].dtype,
+        not spec.config.network.is_first_revision,
+    )
+    return kind(shape, dtype, any_scale, ppo.observation_clip, ppo.observation_epsilon)
 
 
 def _single_precision(frames: torch.Tensor) -> torch.Tensor:

@@ -55,10 +55,12 @@ class NetworkSpec:
         """
         if not self.config.ppo.normalize_observations:
             return {}
+        layout, keys = self.preprocessor.layout, self.config.ppo.normalized_keys
+        chosen = layout.parts if keys is None else layout.select(keys, "ppo.normalized_keys")
         return {
             name: space.shape or ()
-            for name, space in self.preprocessor.layout.parts.items()
-            if is_normalizable(space) and name not in self.encoded_parts
+            for name, space in layout.parts.items()
+            if name in chosen and is_normalizable(space) and name not in self.encoded_parts
         }
 
     @cached_property

@@ -14,6 +14,7 @@ from ppo.records.atomic import write_atomically
 from ppo.records.migrations import FORMAT_VERSION, migrate
 
 NAMES = ("last", "best")
+SHARED_POLICY = "policy.pt"  # the checkpoint in a folder from `ppo share`
 
 
 class DamagedCheckpointError(ConfigError):
@@ -22,6 +23,11 @@ class DamagedCheckpointError(ConfigError):
 
 def checkpoint_path(run: Path, name: str) -> Path:
     return run / "checkpoints" / f"{name}.pt"
+
+
+def is_shared_folder(folder: Path) -> bool:
+    """Whether `ppo share` has written a folder, which holds a policy but is no run."""
+    return (folder / SHARED_POLICY).is_file() and not (folder / "checkpoints").exists()
 
 
 def write_checkpoint(run: Path, name: str, data: dict[str, Any]) -> None:
@@ -65,6 +71,8 @@ def load_checkpoint(run: str | os.PathLike[str], name: str) -> tuple[Path, dict[
     folder = Path(run).expanduser()
     if folder.is_file():
         return folder, read_checkpoint(folder)
+    if is_shared_folder(folder):
+        return folder / SHARED_POLICY, read_checkpoint(folder / SHARED_POLICY)
     if not folder.is_dir():
         raise ConfigError(f"there is no run folder {folder}")
     path, previous = checkpoint_path(folder, name), checkpoint_path(folder, "previous")
@@ -91,9 +99,15 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     """Read a checkpoint file, and return it in the current format."""
     try:
         with zipfile.ZipFile(path) as archive:
+            if "policy.pth" in archive.namelist():
+                raise ConfigError(
+                    f"{path} is a Stable-Baselines3 model. Make a run of it with ppo convert"
+                )
             if (member := archive.testzip()) is not None:  # torch itself checks no checksum
                 raise ValueError(f"{member} fails its checksum")
         data = torch.load(path, map_location="cpu", weights_only=True)
+    except ConfigError:
+        raise
     except Exception as error:  # a damaged archive surfaces as almost any exception
         if (cause := _fault_of_the_machine(error)) is not None:
             raise ConfigError(f"cannot read {path}: {cause}") from None

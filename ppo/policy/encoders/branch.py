@@ -11,6 +11,7 @@ from torch import nn
 from ppo.config.keys import Config
 from ppo.config.references import import_object
 from ppo.errors import ConfigError, blaming, did_you_mean
+from ppo.policy.encoders.nature_cnn import NatureCNN
 from ppo.policy.encoders.residual_cnn import ResidualCNN
 from ppo.policy.encoders.set_encoder import SetEncoder
 from ppo.spaces.branches import Branch
@@ -21,7 +22,7 @@ Tensor = torch.Tensor
 # One set's embeddings, [batch, entity, width], and which entities are real, [batch, entity].
 Entities = tuple[Tensor, Tensor]
 
-_SHIPPED = (ResidualCNN, SetEncoder)
+_SHIPPED = (NatureCNN, ResidualCNN, SetEncoder)
 _TRIAL_BATCH = 3
 
 
@@ -119,7 +120,7 @@ def _build_module(branch: Branch, parts: Mapping[str, Part], config: Config) -> 
         raise ConfigError(message, f"{key}.id")
     space = branch.input_space(parts)
     kwargs = copy.deepcopy(entry.kwargs)  # the config must stay as it was written
-    if build is ResidualCNN and (part := next(iter(parts.values()))).image is not None:
+    if build in (NatureCNN, ResidualCNN) and (part := next(iter(parts.values()))).image is not None:
         # A space does not say where its channels are, but `network.image_channels` does.
         is_first = part.image.channels_first and not isinstance(part, Symbols)
         kwargs.setdefault("channels_first", is_first)

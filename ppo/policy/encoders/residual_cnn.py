@@ -4,12 +4,10 @@ import math
 from collections.abc import Sequence
 
 import torch
-from gymnasium import spaces
 from torch import nn
 
-from ppo.config.image_channels import has_channels_first
 from ppo.errors import ConfigError
-from ppo.policy.layers import FlattenPixels, FramesToChannels, dense, require_counts
+from ppo.policy.layers import FlattenPixels, FramesToChannels, dense, require_counts, require_image
 from ppo.spaces.kinds import Space
 
 
@@ -32,18 +30,15 @@ class ResidualCNN(nn.Module):
         channels_first: bool | None = None,
     ) -> None:
         super().__init__()
-        if not isinstance(space, spaces.Box) or len(space.shape) not in (2, 3, 4):
-            raise ConfigError(f"ResidualCNN needs an image, a Box with 2 to 4 axes, not {space}")
+        axes = require_image("ResidualCNN", space, channels_first)
         if not isinstance(channels, list | tuple) or not channels:
             raise ConfigError(f"channels must list each stage's channels, not be {channels!r}")
         if pooling not in ("flatten", "average"):
             raise ConfigError(f"pooling is flatten or average, not {pooling!r}")
         require_counts(1, width=width, **{f"channels[{i}]": n for i, n in enumerate(channels)})
         require_counts(0, blocks=blocks)
-        if channels_first is None:
-            channels_first = has_channels_first(space.shape)
 
-        self.to_channels = FramesToChannels(channels_first)
+        self.to_channels = FramesToChannels(axes.channels_first)
         self.stages = nn.Sequential()
         for before, count in zip([None, *channels], channels, strict=False):
             # The first layer is lazy, since only its first input shows how many frames are stacked.
@@ -51,8 +46,7 @@ class ResidualCNN(nn.Module):
             residuals = [_ResidualBlock(count) for _ in range(blocks)]
             self.stages.append(nn.Sequential(conv, nn.MaxPool2d(3, 2, padding=1), *residuals))
         self.flatten = FlattenPixels() if pooling == "flatten" else None
-        size = space.shape[-2:] if channels_first or len(space.shape) == 2 else space.shape[-3:-1]
-        pixels = math.prod(math.ceil(side / 2 ** len(channels)) for side in size)
+        pixels = math.prod(math.ceil(side / 2 ** len(channels)) for side in axes.size)
         self.output = dense(channels[-1] * (pixels if pooling == "flatten" else 1), width)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:

@@ -1,0 +1,1 @@
+"""Turning a Stable-Baselines3 model into a run, without that library."""
