@@ -20,6 +20,9 @@ _MODULES = {
     "EnvError": "errors",
     "Evaluation": "evaluation.result",
     "KeepFeatures": "envs.wrappers",
+    "LogStart": "records.sinks.sink",
+    "Moment": "records.sinks.sink",
+    "NatureCNN": "policy.encoders.nature_cnn",
     "NetworkSpec": "policy.spec",
     "NonFiniteError": "errors",
     "Output": "policy.network",
@@ -32,6 +35,7 @@ _MODULES = {
     "Schedule": "config.schedule_keys",
     "Scheduler": "optim.scheduler",
     "SetEncoder": "policy.encoders.set_encoder",
+    "Sink": "records.sinks.sink",
     "Vocabulary": "spaces.vocabulary",
     "add_batch_dimension": "spaces.batching",
     "generalized_advantages": "rollout.advantages",
@@ -75,6 +79,7 @@ if TYPE_CHECKING:
     from ppo.policy.distributions import Categorical as Categorical
     from ppo.policy.distributions import Distribution as Distribution
     from ppo.policy.divergence import kl_divergence as kl_divergence
+    from ppo.policy.encoders.nature_cnn import NatureCNN as NatureCNN
     from ppo.policy.encoders.residual_cnn import ResidualCNN as ResidualCNN
     from ppo.policy.encoders.set_encoder import SetEncoder as SetEncoder
     from ppo.policy.layers import get_non_linearity as get_non_linearity
@@ -84,6 +89,9 @@ if TYPE_CHECKING:
     from ppo.policy.network import Output as Output
     from ppo.policy.policy import Policy as Policy
     from ppo.policy.spec import NetworkSpec as NetworkSpec
+    from ppo.records.sinks.sink import LogStart as LogStart
+    from ppo.records.sinks.sink import Moment as Moment
+    from ppo.records.sinks.sink import Sink as Sink
     from ppo.rollout.advantages import generalized_advantages as generalized_advantages
     from ppo.rollout.buffer import Rollout as Rollout
     from ppo.rollout.minibatches import Batch as Batch

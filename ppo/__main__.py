@@ -5,6 +5,8 @@ commands:
   evaluate   score a trained run
   show       draw the Markov state that the network receives
   export     write a policy as one ONNX or torch.export file
+  share      write a run as a folder for a model hub
+  convert    turn a Stable-Baselines3 model into a run
   report     compare runs in a table and a plot
   sweep      search for good settings with Optuna
   schema     print the JSON Schema of a config, for editors
@@ -24,7 +26,17 @@ from ppo.command import make_parser
 def main(argv: Sequence[str] | None = None) -> int:
     parser = make_parser("", __doc__)
     parser.add_argument("--version", action="version", version=f"ppo {__version__}")
-    commands = ["train", "evaluate", "show", "export", "report", "sweep", "schema"]
+    commands = [
+        "train",
+        "evaluate",
+        "show",
+        "export",
+        "share",
+        "convert",
+        "report",
+        "sweep",
+        "schema",
+    ]
     parser.add_argument("command", choices=commands)
     parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the command's own")
     parsed = parser.parse_args(argv)

@@ -4,6 +4,7 @@ The file is checked against load_policy before it is written.
 
 examples:
   ppo export runs/my-run -o policy.onnx
+  ppo export runs/my-run --opset 15 --float32 -o policy.onnx
   ppo export runs/my-run --format pt2 --checkpoint best -o policy.pt2
   ppo export runs/from-a-notebook agent=my_module:MyAgent -o policy.onnx
 """
@@ -14,7 +15,13 @@ from collections.abc import Sequence
 
 from ppo.command import make_parser, run_command
 from ppo.errors import ConfigError, printable
-from ppo.exporting.writing import FORMATS, choose_format, export_policy
+from ppo.exporting.writing import (
+    FORMATS,
+    ExportOptions,
+    add_export_flags,
+    choose_format,
+    export_policy,
+)
 from ppo.records.atomic import output_path
 
 
@@ -27,13 +34,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     parser.add_argument("--format", choices=FORMATS, help="default: FILE's ending")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
+    add_export_flags(parser)
     parsed = parser.parse_intermixed_args(argv)
     return run_command(lambda: _export(parsed))
 
 
 def _export(arguments: argparse.Namespace) -> None:
     path = output_path(arguments.output)
-    kind = choose_format(path, arguments.format)
+    options = ExportOptions(arguments.opset, arguments.float32)
+    kind = choose_format(path, arguments.format, options)
     from ppo.policy.loading import load_with_overrides, locates_code
     from ppo.records.checkpoints import load_checkpoint
 
@@ -45,7 +54,7 @@ def _export(arguments: argparse.Namespace) -> None:
             )
     _, saved = load_checkpoint(arguments.run, arguments.checkpoint)
     policy, _ = load_with_overrides(saved, arguments.overrides)
-    print(printable("\n".join(export_policy(policy, path, kind))))
+    print(printable("\n".join(export_policy(policy, path, kind, options))))
 
 
 if __name__ == "__main__":

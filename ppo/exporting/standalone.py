@@ -8,7 +8,7 @@ from ppo.arrays import Array
 from ppo.policy.acting import Past, acting_step
 from ppo.policy.policy import Policy
 from ppo.spaces.batching import torch_dtype
-from ppo.spaces.layout import is_below
+from ppo.spaces.layout import array_name, is_below
 from ppo.spaces.mask_format import MASK_KEY
 from ppo.spaces.part_preprocessors import Tokens
 
@@ -16,11 +16,13 @@ from ppo.spaces.part_preprocessors import Tokens
 class StandalonePolicy(nn.Module):
     """A policy in the form that is exported.
 
-    `forward` takes the tensors of `input_names`, and returns those of `output_names`.
+    `forward` takes the tensors of `input_names`, and returns those of `output_names`. With
+    `float32`, it takes observations of a float64 space as float32.
     """
 
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy: Policy, float32: bool = False) -> None:
         super().__init__()
+        self.float32 = float32
         self.policy = policy.requires_grad_(False)
         self._parts = policy.preprocessor.parts
         self._mask_parts: list[str] = []
@@ -29,11 +31,11 @@ class StandalonePolicy(nn.Module):
         self._stacked_parts = policy.needed_parts if policy.markov_length > 1 else []
         self.takes_mask = policy.config.env.is_masked and not self._mask_parts
         self.observed = list(dict.fromkeys([*policy.needed_parts, *self._mask_parts]))
-        self.state_names = [_name("frames", name) for name in self._stacked_parts]
+        self.state_names = [array_name("frames", name) for name in self._stacked_parts]
         if policy.network.memory is not None:
             self.state_names.append("memory")
         self.input_names = list(self.blank_inputs(1))
-        self.action_names = [_name("action", name) for name in policy.decode.layout.parts]
+        self.action_names = [array_name("action", name) for name in policy.decode.layout.parts]
         self.output_names = self.action_names + [f"next_{name}" for name in self.state_names]
         self.eval()
 
@@ -47,14 +49,16 @@ class StandalonePolicy(nn.Module):
                 shape = (count, *(space.shape or ()))
                 if blank.shape != shape:  # the input is the image before graying and resizing
                     blank = torch.zeros(shape)
-                blank = blank.to(torch_dtype(space.dtype))
-            inputs[_name("observation", name)] = blank
+                blank = self._narrowed(blank.to(torch_dtype(space.dtype)))
+            inputs[array_name("observation", name)] = blank
         if self.takes_mask:
             inputs["mask"] = torch.ones(count, policy.mask_format.size, dtype=torch.bool)
         if self.state_names:
             inputs["started"] = torch.ones(count, dtype=torch.bool)
         for name in self._stacked_parts:
-            inputs[_name("frames", name)] = self._parts[name].blank(count, policy.markov_length)
+            inputs[array_name("frames", name)] = self._parts[name].blank(
+                count, policy.markov_length
+            )
         if (memory := policy.network.memory) is not None:
             whole = policy.network.has_own_forward  # which steps the critic's memory too
             inputs["memory"] = torch.zeros(count, memory.size if whole else memory.cell_size)
@@ -64,9 +68,9 @@ class StandalonePolicy(nn.Module):
         """Return the inputs for packed observations, with text as token ids."""
         parts = arrays.named(batch)
         return {
-            _name("observation", name): self._parts[name].store(parts[name])
+            array_name("observation", name): self._parts[name].store(parts[name])
             if isinstance(self._parts[name], Tokens)
-            else torch.as_tensor(parts[name])
+            else self._narrowed(torch.as_tensor(parts[name]))
             for name in self.observed
         }
 
@@ -74,17 +78,21 @@ class StandalonePolicy(nn.Module):
         """Return the deterministic actions, followed by the past for the next call."""
         policy, given = self.policy, dict(zip(self.input_names, tensors, strict=True))
         pack, needed = policy.layout.pack, policy.needed_parts
-        raw = pack({n: given[_name("observation", n)].to(self._parts[n].dtype) for n in needed})
+        raw = pack(
+            {n: given[array_name("observation", n)].to(self._parts[n].dtype) for n in needed}
+        )
         stack = None
         if self._stacked_parts:
-            stack = pack({name: given[_name("frames", name)] for name in self._stacked_parts})
+            stack = pack({name: given[array_name("frames", name)] for name in self._stacked_parts})
+        frames = policy.network.spec.image_transform(raw)
         distribution, _, _, past = acting_step(
             policy.network,
             policy.to_states,
-            policy.network.spec.image_transform(raw),
+            frames,
             given.get("started"),
             self._masks(given),
             Past(stack, given.get("memory")),
+            padding=policy.padding_for(frames),
         )
         outputs = list(arrays.named(policy.decode(distribution.mode)).values())
         if past.stack is not None:
@@ -93,13 +101,12 @@ class StandalonePolicy(nn.Module):
             outputs.append(past.memory)
         return tuple(outputs)
 
+    def _narrowed(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.float() if self.float32 and tensor.dtype == torch.float64 else tensor
+
     def _masks(self, given: dict[str, torch.Tensor]) -> torch.Tensor | None:
         """Return the masks, [batch, entry], from their own input or from the observation."""
         if not self._mask_parts:
             return given.get("mask")
-        parts = [given[_name("observation", name)] for name in self._mask_parts]
+        parts = [given[array_name("observation", name)] for name in self._mask_parts]
         return torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1) != 0
-
-
-def _name(kind: str, part: str) -> str:
-    return f"{kind}.{part}" if part else kind

@@ -23,12 +23,12 @@ _TOLERANCE = 1e-3  # of an action's range, or of its size where it has none
 _TIES = 0.01  # the share of discrete actions that rounding may tip the other way
 
 
-def verify(module: StandalonePolicy, run: Runner) -> int:
-    """Raise PPOError unless the exported file that `run` runs acts as the policy does.
+def verify(module: StandalonePolicy, run: Runner, policy: Policy) -> int:
+    """Raise PPOError unless the exported file that `run` runs acts as `policy` does.
 
     Both play random observations, over the ends of episodes. Returns the number of observations.
     """
-    policy, generator = module.policy, np.random.default_rng(0)
+    generator = np.random.default_rng(0)
     differing: dict[str, list[bool]] = {name: [] for name in policy.decode.layout.parts}
     for count in _BATCHES:
         player, inputs = policy.fork(), module.blank_inputs(count)
@@ -42,6 +42,8 @@ def verify(module: StandalonePolicy, run: Runner) -> int:
             for (name, space), output in zip(
                 policy.decode.layout.parts.items(), module.action_names, strict=True
             ):
+                if module.float32 and expected[name].dtype == np.float64:
+                    expected[name] = expected[name].astype(np.float32)
                 differing[name] += _differences(outputs[output].numpy(), expected[name], space)
             inputs |= {name: outputs[f"next_{name}"] for name in module.state_names}
             if module.state_names:
@@ -51,9 +53,14 @@ def verify(module: StandalonePolicy, run: Runner) -> int:
         is_discrete = np.dtype(policy.decode.layout.parts[name].dtype).kind != "f"
         allowed_share = _TIES if is_discrete else 0
         if np.mean(flags) > allowed_share:
+            advice = (
+                " float32 may be too coarse, as for an observation that is far larger than its "
+                "changes. Subtract its offset in the env, or export with float64."
+            )
             raise PPOError(
                 f"The exported policy acts differently from load_policy on {sum(flags)} of "
                 f"{len(flags)} random observations, so no file was written."
+                f"{advice if module.float32 else ''}"
             )
     return sum(_BATCHES) * _STEPS
 

@@ -3,11 +3,12 @@
 torch is imported late, so that `ppo export` refuses a bad argument at once.
 """
 
+import argparse
 import copy
 import json
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ppo.errors import ConfigError, PPOError
 from ppo.records.atomic import write_atomically
@@ -19,10 +20,31 @@ if TYPE_CHECKING:
     from ppo.policy.policy import Policy
 
 FORMATS = ("onnx", "pt2")
+_USUAL_OPSET = 20  # fixed, so that a newer torch does not ask more of the runtime
+_LEAST_OPSET = 15
+
+
+class ExportOptions(NamedTuple):
+    """What a runtime may need of the file."""
+
+    opset: int | None = None  # ONNX's version of its operators
+    float32: bool = False  # whether to do without float64
+
+
+_USUAL = ExportOptions()
+
+
+def add_export_flags(parser: argparse.ArgumentParser) -> None:
+    """Add the flags of `ExportOptions` to a command."""
+    parser.add_argument("--opset", type=int, metavar="N", help=f"for ONNX; default: {_USUAL_OPSET}")
+    parser.add_argument("--float32", action="store_true", help="use no float64 in the file")
 
 
 def export_policy(
-    policy: "Policy", path: str | os.PathLike[str], format: str | None = None
+    policy: "Policy",
+    path: str | os.PathLike[str],
+    format: str | None = None,
+    options: ExportOptions = _USUAL,
 ) -> list[str]:
     """Write a policy as an ONNX or pt2 file, and return lines that describe the file.
 
@@ -30,15 +52,15 @@ def export_policy(
     global random state is changed.
     """
     path = Path(path).expanduser()
-    kind = choose_format(path, format)
+    kind = choose_format(path, format, options)
     states = random_states()
     try:
-        return _write(_copy_for_export(policy), path, kind)
+        return _write(_copy_for_export(policy), path, kind, options)
     finally:
         set_random_states(states)
 
 
-def choose_format(path: Path, requested: str | None) -> str:
+def choose_format(path: Path, requested: str | None, options: ExportOptions = _USUAL) -> str:
     """Return the format that is requested or that the file's ending names, if it can be written."""
     ending = path.suffix.lower().removeprefix(".")
     if requested is None and ending not in FORMATS:
@@ -50,6 +72,12 @@ def choose_format(path: Path, requested: str | None) -> str:
     if requested is not None and ending in FORMATS and ending != requested:
         raise ConfigError(f"the format is {requested}, but {path} ends in .{ending}")
     kind = requested or ending
+    if options.opset is not None and kind != "onnx":
+        raise ConfigError(f"an opset is for ONNX, and the format is {kind}")
+    if options.opset is not None and (
+        type(options.opset) is not int or options.opset < _LEAST_OPSET
+    ):
+        raise ConfigError(f"the opset is {_LEAST_OPSET} or more, not {options.opset!r}")
     if kind == "onnx":
         for package in "onnx", "onnxscript", "onnxruntime":
             require(package, "onnx", "Export to ONNX")
@@ -79,15 +107,23 @@ def _copy_for_export(policy: "Policy") -> "Policy":
     return twin.cpu()
 
 
-def _write(policy: "Policy", path: Path, kind: str) -> list[str]:
+def _write(policy: "Policy", path: Path, kind: str, options: ExportOptions) -> list[str]:
     from ppo.exporting import formats
+    from ppo.exporting.single_precision import to_single_precision
     from ppo.exporting.standalone import StandalonePolicy
     from ppo.exporting.verification import verify
     from ppo.spaces.vocabulary import TOKEN_PATTERN
 
-    module = StandalonePolicy(policy)
-    content, run = formats.to_onnx(module) if kind == "onnx" else formats.to_pt2(module)
-    count = verify(module, run)
+    exported = policy
+    if options.float32:
+        exported = _copy_for_export(policy)
+        to_single_precision(exported)
+    module = StandalonePolicy(exported, options.float32)
+    if kind == "onnx":
+        content, run = formats.to_onnx(module, options.opset or _USUAL_OPSET)
+    else:
+        content, run = formats.to_pt2(module)
+    count = verify(module, run, policy)
     write_atomically(path, content)
     lines = [f"Wrote {path}. It acts as load_policy does on {count} random observations."]
     lines += _describe_tensors(module)

@@ -96,7 +96,10 @@ def run_with_every_space(tmp_path_factory):
     return trained(BRIEF, options, text, folder, env=env).run_dir
 
 
-@pytest.mark.parametrize("kind", [pytest.param("onnx", marks=needs("onnxruntime")), "pt2"])
+@pytest.mark.parametrize(
+    "kind",
+    [pytest.param("onnx", marks=needs("onnxruntime")), pytest.param("pt2", marks=pytest.mark.soak)],
+)
 def test_every_kind_of_space_passes_the_commands_own_check(kind, run_with_every_space, capsys):
     assert main(["export", str(run_with_every_space), "-o", f"policy.{kind}"]) == 0
     out = capsys.readouterr().out
