@@ -37,8 +37,11 @@ def _empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def warm_trainers(monkeypatch):
-    """Seeds and trials start with torch imported. One test of sweeps waits for new processes."""
+def warm_processes(monkeypatch):
+    """Seeds, trials and env workers start with their imports done, which saves seconds each.
+
+    The tests in envs/workers, and one of sweeps, wait for new processes.
+    """
     if sys.platform == "linux":
         warm = warm_context()
         monkeypatch.setattr(multiprocessing, "get_context", lambda method: warm)

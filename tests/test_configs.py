@@ -14,8 +14,14 @@ MODULES = {"atari": "ale_py", "box2d": "Box2D", "minigrid": "minigrid", "mujoco"
 SIMULATOR = re.compile("(brax|isaaclab|maniskill|mjlab|playground) extra")
 
 
+def config_case(name):
+    """Other configs stand for these: hopper, breakout and minigrid_gotodoor."""
+    repeats = name in ("ant", "halfcheetah", "humanoid", "walker2d", "pong", "minigrid_doorkey")
+    return pytest.param(name, marks=[pytest.mark.soak] if repeats else [])
+
+
 @pytest.mark.filterwarnings("ignore:.*were cut off")
-@pytest.mark.parametrize("name", shipped_configs())
+@pytest.mark.parametrize("name", [config_case(name) for name in shipped_configs()])
 def test_a_shipped_config_trains_for_two_iterations(name):
     text, config = shipped_configs()[name].read_text(), load_config(name)
     if SIMULATOR.search(text):

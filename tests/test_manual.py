@@ -15,6 +15,7 @@ BLOCK = re.compile(r"```(python|yaml|sh)\n(.*?)```", re.S)
 BRIEF = ["ppo.total_steps=1", "ppo.epochs=1", "eval.every=1"]
 BRIEF += ["eval.episodes=1", "eval.test_episodes=1"]
 EXTRAS = {"tutorial": "onnxruntime", "export": "onnxruntime", "experiments": "optuna"}
+EXTRAS |= {"migrating": "stable_baselines3"}
 
 
 def commands_in(code):
@@ -33,6 +34,8 @@ def run_command(line):
     words = shlex.split(re.sub(r"--seeds \S+", "--seeds 0", line), comments=True)
     name = words[2].removeprefix("ppo.")
     extra = {"train": BRIEF, "sweep": ["--trials", "1"]}.get(name, [])
+    if "pretrain.data" in line:
+        extra = [*extra, "pretrain.epochs=1"]
     assert main([name, *words[3:], *extra]) == 0, line
 
 
@@ -62,7 +65,7 @@ def test_a_pages_blocks_run_in_order(page, request):
     if "runs/my-run" in all_code:
         trained("run.dir=runs/my-run")
     if "--seeds" in all_code:
-        request.getfixturevalue("warm_trainers")
+        request.getfixturevalue("warm_processes")
     for language, code in blocks:
         run_block(language, code)
     if re.search(r"-m ppo\.(train|sweep)|\.train\(\)", all_code):
@@ -97,7 +100,9 @@ def test_the_config_page_lists_exactly_the_keys():
 def test_every_key_that_a_page_names_exists():
     keys = [f"{key}." for key in config_keys(ppo.load_config())]
     for page in PAGES:
-        for key in re.findall(r"`((?:env|network|ppo|eval|run)\.\w+)[`:=]", page.read_text()):
+        for key in re.findall(
+            r"`((?:env|network|ppo|pretrain|handover|eval|run)\.\w+)[`:=]", page.read_text()
+        ):
             exists = any(known.startswith(f"{key}.") for known in keys)
             assert exists or key == "run.json", f"{page.name} names {key}"
 

@@ -99,9 +99,9 @@ def test_a_markov_state_solves_what_one_observation_cannot():
 @pytest.mark.parametrize(
     "std",
     [
-        "0.2",
+        pytest.param("0.2", marks=pytest.mark.soak),
         "{initial_value: 0.5, min_value: 0.1}",
-        "{decay_type: trainable, initial_value: 0.5}",
+        pytest.param("{decay_type: trainable, initial_value: 0.5}", marks=pytest.mark.soak),
         "{decay_type: trainable, initial_value: 0.5, state_dependent: true}",
     ],
 )

@@ -115,7 +115,9 @@ def test_a_saved_run_and_its_children_keep_their_settings():
     resumed = PPO.resume(run, ["ppo.total_steps=1e6"])
     resumed.close()
     assert (mechanisms(resumed), resumed.config.ppo.gamma) == ("", 0.99)
-    assert mechanisms(agent_with(f"env.id=Pendulum-v1 run.init_from={run}")) == "kl rate horizon"
+    child = f"env.id=Pendulum-v1 run.init_from={run}"
+    assert mechanisms(agent_with(child)) == "rate horizon"  # the hand-over has a rate of its own
+    assert mechanisms(agent_with(f"{child} env.kwargs.g=5")) == "kl rate horizon"
 
 
 def test_a_seed_that_has_not_begun_gets_the_defaults_that_it_was_planned_with():

@@ -13,17 +13,22 @@ from ppo.config.traits import keys_with
 @pytest.mark.parametrize(
     ("trait", "keys"),
     [
-        (traits.FixedOnceBegun, "ppo.defaults run.dir run.init_from run.seed"),
-        (traits.IsFile, "env.tasks.embeddings env.tasks.labels network.vocabulary"),
+        (
+            traits.FixedOnceBegun,
+            "ppo.defaults pretrain.data pretrain.epochs pretrain.minibatch_size "
+            "pretrain.learning_rate pretrain.held_out run.dir run.init_from "
+            "run.converted_from run.seed",
+        ),
+        (traits.IsFile, "env.tasks.embeddings env.tasks.labels network.vocabulary pretrain.data"),
         (
             traits.NamesModule,
             "agent env.id env.wrappers.*.id network.encoders.*.id "
-            "eval.env.id eval.env.wrappers.*.id",
+            "eval.env.id eval.env.wrappers.*.id run.loggers.*.id",
         ),
         (
             traits.FreeForm,
             "env.kwargs env.wrappers.*.kwargs network.encoders.*.kwargs eval.env.kwargs "
-            "eval.env.wrappers.*.kwargs options",
+            "eval.env.wrappers.*.kwargs run.loggers.*.kwargs options",
         ),
         (traits.UserNames, "env.schedules network.encoders ppo.critics"),
     ],

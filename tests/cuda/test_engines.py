@@ -34,7 +34,15 @@ def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
 
 
 @pytest.mark.parametrize("engine", ["eager", pytest.param("graph", marks=SLOW_IF_EMULATED)])
-@pytest.mark.parametrize("options", ["env.id=CartPole-v1", "env.id=Pendulum-v1", *EVERYTHING])
+@pytest.mark.parametrize(
+    "options",
+    [
+        "env.id=CartPole-v1",
+        "env.id=Pendulum-v1",
+        EVERYTHING[0],
+        pytest.param(EVERYTHING[1], marks=SLOW_IF_EMULATED),
+    ],
+)
 def test_an_epoch_never_synchronises_and_agrees_with_the_cpu(options, engine):
     cpu, gpu = make_agent(options), make_agent(options, f"run.engine={engine}", CUDA)
     cpu.estimate(cpu.collect())

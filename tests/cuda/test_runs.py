@@ -57,8 +57,9 @@ def test_a_family_of_options(cuda, family, capsys):
 
 
 def example_case(path):
-    """On the emulated GPU, the family of critics and changed envs stands for three examples."""
-    repeats = path.stem in ("curriculum", "lagrangian", "rnd") and not torch.cuda.is_available()
+    """On the emulated GPU, the families of options and three examples stand for the others."""
+    distinct = ("intrinsic_reward", "pointer", "tensor_env")
+    repeats = path.stem not in distinct and not torch.cuda.is_available()
     marks = [pytest.mark.soak] if repeats else []
     return pytest.param(path, marks=marks, id=f"{path.parent.name}/{path.stem}")
 

@@ -9,6 +9,8 @@ from ppo.__main__ import main
 from tests.envs.untidy_envs import FORMS
 from tests.harness import column, make_agent, read_json, same_weights, trained, weights
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 ENVS = "env.id=tests.envs.untidy_envs"
 IN_A_WORKER = "env.backend=process env.workers=1"
 QUICK = "ppo.total_steps=64 eval.source=training"

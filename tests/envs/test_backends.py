@@ -10,6 +10,8 @@ from ppo import load_config
 from ppo.envs.opening import open_envs
 from tests.harness import column, needs, read_json, tiny_config, trained
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 BACKENDS = ["sync", "process", "native", pytest.param("envpool", marks=needs("envpool"))]
 every_backend = pytest.mark.parametrize("backend", BACKENDS)
 RIGHT = np.ones(3, np.int64)

@@ -11,6 +11,8 @@ from tests.envs.worker_envs import Flaky
 from tests.harness import checkpoint, column, make_agent, read_json
 from tests.toy_envs import Counter
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 PROCESS = "env.backend=process env.workers=2 env.num_envs=4 eval.episodes=1"
 RAW = "ppo.normalize_observations=false ppo.normalize_rewards=false"
 

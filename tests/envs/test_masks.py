@@ -10,6 +10,8 @@ from ppo.policy.distributions import Categorical
 from tests.harness import Recording, column, make_agent, needs, trained
 from tests.mixed_envs import Masked, Sampler, play
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 every_source = pytest.mark.parametrize("source", ["info", "observation", "method"])
 PROCESS = "env.backend=process env.workers=2 eval.episodes=1"
 

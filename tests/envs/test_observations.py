@@ -8,6 +8,8 @@ from tests.envs.untidy_envs import FORMS, Loose, Settings
 from tests.harness import column, make_agent, trained
 from tests.toy_envs import Counter
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 
 def first_observations(*overrides):
     agent = make_agent(f"env.id={Loose.__module__}:Loose", *overrides)

@@ -11,6 +11,8 @@ from ppo.evaluation.episode_cap import EpisodeCap
 from ppo.session import session
 from tests.harness import column, make_agent, read_json, results, trained
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 PLANT = "env.id=tests.evaluation.scarce_envs:Plant run.dir=run"
 
 

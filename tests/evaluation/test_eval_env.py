@@ -12,6 +12,8 @@ from ppo.__main__ import main
 from tests.evaluation.paying_envs import HeldOut, Training, held_out
 from tests.harness import trained
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 ENVS = "tests.evaluation.paying_envs"
 BRIEF = "ppo.total_steps=32"
 LONGER = "ppo.total_steps=64"

@@ -20,6 +20,8 @@ from tests.harness import (
     weights,
 )
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 ONE_SEAT = "env.id=tests.evaluation.scarce_envs:Seat env.num_envs=1 run.dir=run"
 on_both_backends = pytest.mark.parametrize("backend", ["sync", "process"])
 

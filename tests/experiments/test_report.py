@@ -115,7 +115,7 @@ class Picky(Counter):
 
 
 @pytest.mark.filterwarnings("ignore::ppo.errors.PPOWarning")
-@pytest.mark.usefixtures("warm_trainers")
+@pytest.mark.usefixtures("warm_processes")
 def test_seeds_train_side_by_side_fail_alone_and_resume_together(capsys):
     alone = trained("run.seed=3", env=Picky)
     Path("victim").write_text(str(trained("run.seed=4", env=Picky).collector.envs.envs[0].seeds[0]))

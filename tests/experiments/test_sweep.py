@@ -66,7 +66,7 @@ def test_bad_trials_are_pruned_failures_stay_alone_and_the_best_config_trains(ca
     assert "begun with another space" in capfd.readouterr().err
 
 
-@pytest.mark.usefixtures("warm_trainers")
+@pytest.mark.usefixtures("warm_processes")
 def test_two_workers_share_a_database_by_its_url_and_keep_to_the_budget():
     space = [
         "ppo.gamma: {low: 0, high: 1}",
@@ -99,7 +99,7 @@ def test_a_stored_sweep_goes_on_with_other_hardware_but_not_with_other_settings(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.usefixtures("warm_trainers")
+@pytest.mark.usefixtures("warm_processes")
 def test_a_killed_sweep_goes_on_and_repeats_the_trial_that_was_cut_off(capfd):
     write_sweep("env.kwargs.Pay: {low: 0, high: 9}", "workers: 1\ntrials: 2")
     enqueue(1, 7)

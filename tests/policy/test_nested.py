@@ -25,6 +25,8 @@ from ppo.envs import survey
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.mixed_envs import Errand, Sampler, play
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 ERRAND = "env.id=tests.mixed_envs:Errand network.memory=gru network.memory_size=32"
 # With these, an agent need not first play hundreds of episodes to find the env's words.
 WORDS = "network.vocabulary=[take, the, lit, left, one, ',', not, wait] network.max_tokens=10"

@@ -21,6 +21,8 @@ from tests.costly_envs import TAUGHT, Shop, Toll
 from tests.crashes import resumes_exactly
 from tests.harness import column, make_agent, results, same_weights, trained, weights
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 TOLL = "env.id=tests.costly_envs:Toll ppo.rollout_steps=8 ppo.critics.cost.info_key=parts.cost"
 RAW = "ppo.normalize_rewards=false ppo.normalize_advantages=false ppo.normalize_observations=false"
 NAN = math.nan

@@ -21,9 +21,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 SHORT = " ".join([*TINY, "run.verbose=false eval.every=64 run.checkpoint_every=64"])
 
 
-@pytest.mark.parametrize(
-    "env", ["CartPole-v1", pytest.param("Pendulum-v1 network.memory=gru", marks=pytest.mark.soak)]
-)
+@pytest.mark.soak  # another test kills a run before each of its file operations
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1 network.memory=gru"])
 def test_kills_at_random_moments_and_in_saves_lose_nothing(env, tmp_path):
     settings = f"{SHORT} env.id={env} ppo.total_steps=1500 eval.every=500"
     generator, kills = random.Random(0), []

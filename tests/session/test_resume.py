@@ -30,6 +30,8 @@ from tests.harness import (
 )
 from tests.toy_envs import Counter
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 EXAMPLES = f"python_path=[{ROOT / 'examples'}]"
 
 
@@ -55,7 +57,7 @@ EXAMPLES = f"python_path=[{ROOT / 'examples'}]"
         pytest.param("env.id=Hopper-v5 env.kwargs.max_episode_steps=40", marks=needs("mujoco")),
         pytest.param(
             "env.id=MiniGrid-Dynamic-Obstacles-5x5-v0 env.kwargs.max_steps=20",
-            marks=needs("minigrid"),
+            marks=[needs("minigrid"), pytest.mark.soak],  # EVERYTHING has text too
         ),
     ],
 )

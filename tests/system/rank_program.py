@@ -7,10 +7,11 @@ import warnings
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import nn
 
-from ppo import PPO, PPOError, PPOWarning
+from ppo import PPO, PPOError, PPOWarning, Sink
 from ppo.assembly.joining import join_ranks
 from tests.costly_envs import TAUGHT
 from tests.harness import EVERYTHING, make_agent, weights
@@ -71,6 +72,14 @@ def one_update(kind):
     return seen | {"advantages": agent.samples.advantages, "weights": weights(agent.policy)}
 
 
+class Signing(Sink):
+    def __init__(self, start):
+        self.path = Path(f"logged-by-{os.environ['RANK']}")
+
+    def scalars(self, metrics, moment):
+        self.path.touch()
+
+
 def failure(name, *overrides, **arguments):
     agent = make_agent(*overrides, f"run.dir={name}", **arguments)
     try:
@@ -107,6 +116,12 @@ def main():
     taught.train(steps=64)
     seen["taught"] = weights(taught.policy), taught.training_envs.get_attr("level")
     taught.close()
+
+    np.savez(demos := f"demos-{join_ranks().rank}.npz", obs=[[0] * 4, [1] * 4], actions=[0, 1])
+    logger = "run.loggers=tests.system.rank_program:Signing"
+    clone = make_agent(f"pretrain.data={demos} pretrain.epochs=2 ppo.total_steps=32", logger)
+    clone.train()
+    seen["clone"] = weights(clone.policy)
 
     def env():
         return Faulty("observation", at=20) if join_ranks().rank == 1 else Counter(20)

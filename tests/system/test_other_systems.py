@@ -45,7 +45,7 @@ def save_when_asked():
 
 
 def test_trainers_are_numbered_and_can_be_asked_to_save_without_a_signal(
-    monkeypatch, warm_trainers
+    monkeypatch, warm_processes
 ):
     monkeypatch.setattr(side_by_side, "_TERMINATE_KILLS", True)
     with side_by_side.Processes(2) as processes:

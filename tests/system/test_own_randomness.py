@@ -13,6 +13,8 @@ from tests.engines.fusion.compiling import needs_compiler
 from tests.evaluation.scarce_envs import Lamp, Reseeding
 from tests.harness import make_agent, same_weights, trained, weights
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 LAMP = "env.id=tests.evaluation.scarce_envs:Lamp ppo.minibatch_size=8"
 
 

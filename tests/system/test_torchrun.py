@@ -47,6 +47,10 @@ def test_two_ranks_from_the_first_update_to_a_restart():
 def check_that_ranks_agree_with_each_other_and_with_one_process_and_learn():
     first, second = ranks = [torch.load(f"rank-{rank}.pt") for rank in (0, 1)]
 
+    assert same_weights(first["clone"], second["clone"])
+    assert first["clone"]["normalizer.count"] == 2
+    assert [path.name for path in Path().glob("logged-by-*")] == ["logged-by-0"]
+
     for name, kind in ("adam", PPO), ("sgd", Sgd):
         own = [each[name] for each in ranks]
         assert same_weights(own[0]["weights"], own[1]["weights"])

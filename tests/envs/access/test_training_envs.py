@@ -18,6 +18,8 @@ from tests.crashes import crashed, resumes_exactly
 from tests.envs.simulators.stand_ins import Batched
 from tests.harness import checkpoint, column, make_agent, needs, read_json, trained
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 LEVELS = "env.id=tests.costly_envs:Levels"
 WRAPPED = f"{LEVELS} env.wrappers=[RecordEpisodeStatistics] env.action_repeat=2"
 SHORT_RIDES = "env.kwargs.max_episode_steps=40"

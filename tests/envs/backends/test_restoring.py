@@ -16,6 +16,8 @@ from tests.crashes import crashed, resumes_exactly
 from tests.evaluation.scarce_envs import Lamp
 from tests.harness import column, make_agent, needs, read_json
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 ENVS = "tests.envs.untidy_envs"
 on_both_backends = pytest.mark.parametrize(
     "backend", ["env.backend=sync", "env.backend=process env.workers=1"], ids=["sync", "process"]

@@ -16,6 +16,8 @@ from tests.envs.making.scarce_envs import Socketed
 from tests.harness import make_agent, tiny_config
 from tests.toy_envs import Counter
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 MODULE = "tests.envs.making.scarce_envs"
 NUMBERED = f"env.id={MODULE}:Socketed env.index_kwarg=port"
 BACKENDS = pytest.mark.parametrize("backend", ["sync", "process"])

@@ -15,6 +15,8 @@ from tests.envs.untidy_envs import OldSpaces, normalized
 from tests.evaluation.scarce_envs import Lamp
 from tests.harness import make_agent, needs, trained
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 LAMP = "env.id=tests.evaluation.scarce_envs:Lamp"
 
 

@@ -10,6 +10,8 @@ from tests.envs.worker_envs import Told
 from tests.harness import ROOT, make_agent, same_weights, trained
 from tests.toy_envs import Counter
 
+pytestmark = pytest.mark.usefixtures("warm_processes")
+
 TARGETS = np.arange(12) % 3
 X = np.float32([[row, 100 * target] for row, target in enumerate(TARGETS)])
 NPY = "env.tasks.embeddings=x.npy env.tasks.labels=labels.csv eval.episodes=3"
