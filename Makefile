@@ -12,8 +12,9 @@ install: $(VENV)/.base
 
 install-dev: $(VENV)/.dev
 
+# A current pip installs in half the time of the one that comes with Python 3.11.
 $(BIN)/pip:
-	$(PYTHON) -m venv $(VENV)
+	$(PYTHON) -m venv --upgrade-deps $(VENV)
 
 $(VENV)/.base: setup.cfg constraints.txt | $(BIN)/pip
 	$(INSTALL) .

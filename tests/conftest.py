@@ -1,6 +1,7 @@
 import gc
 import multiprocessing
 import os
+import signal
 import sys
 
 import pytest
@@ -13,6 +14,7 @@ from tests.processes import warm_context
 
 gc.set_threshold(50_000, 20, 20)  # with torch loaded, a full collection takes as long as a test
 torch.set_num_threads(1)
+signal.signal(signal.SIGINT, signal.default_int_handler)  # it is off in background jobs
 os.environ["CI"] = "true"  # torch is stricter with it, and the tests should be alike everywhere
 
 
