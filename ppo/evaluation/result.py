@@ -35,12 +35,16 @@ class Evaluation(Episodes):
         counted |= {f"{prefix}/info/{key}": mean for key, mean in self.info.items()}
         return super().metrics(prefix, score_range) | counted
 
+    @property
+    def return_text(self) -> str:
+        """The return's mean and std, as in "500 +/- 0"."""
+        return f"{self.mean_return:.6g} +/- {self.std_return:.3g}"
+
     def __str__(self) -> str:
         if not self.episodes:
             return "no episode was played"
         parts = [
-            f"return {self.mean_return:.6g} +/- {self.std_return:.3g} "
-            f"over {self.episodes} episodes",
+            f"return {self.return_text} over {self.episodes} episodes",
             f"length {self.mean_length:.6g}",
         ]
         parts += [f"{name} {fmean(sums):.6g}" for name, sums in self.critic_returns.items()]

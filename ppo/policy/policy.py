@@ -423,10 +423,8 @@ def _normalizer(spec: NetworkSpec, part: str) -> ObservationNormalizer:
     ppo, shape, kind = spec.config.ppo, spec.normalized_parts[part], ObservationNormalizer
     if ppo.normalize_each_frame:
         shape, kind = (spec.config.env.markov_length, *shape), FrameNormalizers
-    dtype, any_scale = (
-        spec.preprocessor.parts[part].dtype,
-        not spec.config.network.is_first_revision,
-    )
+    dtype = spec.preprocessor.parts[part].dtype
+    any_scale = not spec.config.network.is_first_revision
     return kind(shape, dtype, any_scale, ppo.observation_clip, ppo.observation_epsilon)
 
 

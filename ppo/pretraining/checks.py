@@ -63,6 +63,9 @@ def _check_values(array: NDArray[Any], name: str, space: Space, is_action: bool)
         if np.dtype(space.dtype).kind != "f":
             why = f"but {space} holds whole numbers"
             _refuse_rows(array, name, lambda x: x != x.round(), why)
+    # Many envs overstep their observations' bounds, which does no harm if the type holds them.
+    if not is_action and isinstance(space, spaces.Box) and np.dtype(space.dtype).kind == "f":
+        return
     low, high = _bounds(space, is_action)
     why = f"which is outside {space}"
     if is_action and isinstance(space, spaces.Box):
@@ -81,10 +84,7 @@ def _bounds(space: Space, is_action: bool) -> tuple[Any, Any]:
     if is_action:
         low, high = space.low.astype(float), space.high.astype(float)
         return low - _ROUNDING * abs(low), high + _ROUNDING * abs(high)
-    # Many envs overstep their observations' bounds, which does no harm if the type holds them.
-    if np.dtype(space.dtype).kind == "f":
-        return -np.inf, np.inf
-    limits = np.iinfo(np.dtype(space.dtype))
+    limits = np.iinfo(np.dtype(space.dtype))  # an observation of whole numbers need only fit
     return float(limits.min), float(limits.max)
 
 

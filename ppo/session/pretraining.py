@@ -1,7 +1,6 @@
 """Cloning a run's demonstrations before its first rollout, with a progress bar and a log."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from typing import Any
 
 from ppo.assembly.parts import Parts
@@ -22,15 +21,16 @@ def pretrain(parts: Parts, logbook: Logbook) -> dict[str, Any]:
     cloning = Cloning(policy, data)
     display = _CloningDisplay(cloning, parts.config.run.verbose and parts.ranks.leads)
     losses: dict[str, float] = {}
-    with ExitStack() as on_end:
-        display.start({}, 0)
-        on_end.callback(display.stop)
+    display.start({}, 0)
+    try:
         for epoch in range(1, cloning.epochs + 1):
             losses = {"loss": cloning.train_epoch(lambda: display.update(cloning.steps_done, {}))}
             if (held_out := cloning.held_out_loss()) is not None:
                 losses["held_out_loss"] = held_out
             display.losses = losses
             logbook.write_scalars({f"pretrain/{name}": x for name, x in losses.items()}, epoch)
+    finally:
+        display.stop()
     parts.ranks.broadcast_from_rank0([*policy.network.parameters(), *policy.network.buffers()])
     display.say(f"Cloned for {cloning.epochs:,} epochs: {_describe(losses)}")
     parts.demonstrations = None

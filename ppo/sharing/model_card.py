@@ -44,8 +44,8 @@ def card_text(card: Card) -> str:
         _history(card.config, card.steps),
         f"![An episode]({VIDEO})" if card.has_video else "",
         "## Score",
-        f"**{result.mean_return:.6g} +/- {result.std_return:.3g}**: the mean and standard "
-        f"deviation of the return over {result.episodes:,} episodes, with the most likely actions "
+        f"**{result.return_text}**: the mean and standard deviation of the return "
+        f"over {result.episodes:,} episodes, with the most likely actions "
         f"of the run's `{card.checkpoint}` policy, on seeds that neither trained nor chose it."
         f"{_remarks(result)}",
         f"The env had these settings:\n\n{_block(dump_yaml(settings))}" if settings else "",
@@ -62,11 +62,12 @@ def card_text(card: Card) -> str:
 
 def _metadata(card: Card) -> dict[str, object]:
     name = re.sub(r"[^\w./-]+", "-", str(card.config.env.id))
-    score = f"{card.result.mean_return:.6g} +/- {card.result.std_return:.3g}"
     entry = {
         "task": {"type": "reinforcement-learning", "name": "reinforcement-learning"},
         "dataset": {"type": name, "name": name},
-        "metrics": [{"type": "mean_reward", "name": "mean_reward", "value": score}],
+        "metrics": [
+            {"type": "mean_reward", "name": "mean_reward", "value": card.result.return_text}
+        ],
     }
     return {
         "library_name": "ppo-trainer",
