@@ -7,6 +7,7 @@ examples:
   ppo evaluate runs/my-run --checkpoint best --episodes 100 --json
   ppo evaluate runs/my-run --video episode.gif
   ppo evaluate runs/my-run --episodes 50 --record demos.npz
+  ppo evaluate runs/my-game --opponent random --episodes 1000
   ppo evaluate runs/my-run eval.random_when_stuck=true env.kwargs.g=12
 """
 
@@ -19,6 +20,7 @@ from typing import TYPE_CHECKING
 
 from ppo.command import at_least, make_parser, run_command
 from ppo.config.keys import Config
+from ppo.config.loading import load_config
 from ppo.errors import warn
 from ppo.records.atomic import output_path, write_atomically
 from ppo.system.seeding import Stream, derive_seed
@@ -35,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=at_least(0), metavar="S", help="default: the run's own")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
     parser.add_argument("--stochastic", action="store_true", help="sample the actions")
+    parser.add_argument(
+        "--opponent", metavar="WHO", help="in a game: random, another run, snapshots or none"
+    )
     parser.add_argument("--video", metavar="FILE.gif", help="also record the first episode")
     parser.add_argument("--record", metavar="FILE.npz", help="save the episodes for pretrain.data")
     parser.add_argument("--render", action="store_true", help="play in the env's own window")
@@ -46,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _evaluate(arguments: argparse.Namespace) -> None:
     record = arguments.record and output_path(arguments.record, ".npz")
     from ppo.envs.quiet import output_sent_to
-    from ppo.evaluation.evaluator import Evaluator
+    from ppo.evaluation.games import evaluator_class
     from ppo.evaluation.recorder import Recorder
     from ppo.evaluation.video import window_evaluator
     from ppo.policy.loading import load_with_overrides
@@ -58,6 +63,8 @@ def _evaluate(arguments: argparse.Namespace) -> None:
     with output_sent_to(sys.stderr, 2) if arguments.json else nullcontext():
         _, saved = load_checkpoint(arguments.run, arguments.checkpoint)
         policy, config = load_with_overrides(saved, arguments.overrides)
+        if arguments.opponent is not None:
+            config = load_config(config, {"eval.opponent": arguments.opponent})
         changes = saved["training"].get("env_changes", {}).get("changes")  # which `best` lacks
         if config.eval.source == "training" and (changes or config.env.schedules):
             warn(
@@ -68,7 +75,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
             if arguments.video is not None:
                 _write_video(policy, config, arguments)
             waits = Waits.on_stream(2, config.env.quiet)
-            make_evaluator = window_evaluator if arguments.render else Evaluator
+            make_evaluator = window_evaluator if arguments.render else evaluator_class(policy)
             with closing(make_evaluator(policy, config, waits=waits)) as evaluator:
                 evaluator.restore(saved["training"])  # so that the run's own test is repeated
                 episodes = arguments.episodes or evaluator.test_episodes

@@ -34,6 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("-o", "--output", required=True, metavar="FILE")
     parser.add_argument("--format", choices=FORMATS, help="default: FILE's ending")
     parser.add_argument("--checkpoint", choices=["last", "best"], default="last")
+    parser.add_argument("--player", metavar="AGENT", help="in a game: the agent to act for")
     add_export_flags(parser)
     parsed = parser.parse_intermixed_args(argv)
     return run_command(lambda: _export(parsed))
@@ -54,7 +55,9 @@ def _export(arguments: argparse.Namespace) -> None:
             )
     _, saved = load_checkpoint(arguments.run, arguments.checkpoint)
     policy, _ = load_with_overrides(saved, arguments.overrides)
-    print(printable("\n".join(export_policy(policy, path, kind, options))))
+    print(
+        printable("\n".join(export_policy(policy.playing(arguments.player), path, kind, options)))
+    )
 
 
 if __name__ == "__main__":

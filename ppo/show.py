@@ -19,7 +19,7 @@ from ppo.config.keys import EvalEnvConfig
 from ppo.errors import ConfigError
 
 if TYPE_CHECKING:
-    from ppo.rollout.collector import Collector
+    from ppo.rollout.base_collector import BaseCollector
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -56,7 +56,7 @@ def _show(arguments: argparse.Namespace) -> None:
     print(f"Wrote {arguments.output}: a state of {form}, oldest frame first")
 
 
-def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
+def _from_config(source: str, overrides: Sequence[str]) -> "BaseCollector":
     """Return a collector that plays a config's env with an untrained policy."""
     config = load_arguments(source, overrides).replace(
         "run", dir=None, device="cpu", engine="eager"
@@ -65,25 +65,25 @@ def _from_config(source: str, overrides: Sequence[str]) -> "Collector":
     config = config.replace("ppo", total_steps=1)  # so that no workers are started
     from ppo.trainer import PPO
 
-    collector: Collector = PPO(config).collector
+    collector: BaseCollector = PPO(config).collector
     return collector
 
 
-def _from_run(source: str, overrides: Sequence[str]) -> "Collector":
+def _from_run(source: str, overrides: Sequence[str]) -> "BaseCollector":
     """Return a collector that plays a run's training env with its trained policy."""
-    from ppo.evaluation.evaluator import Evaluator
+    from ppo.assembly.collecting import previewing_collector
+    from ppo.evaluation.games import evaluator_class
     from ppo.policy.loading import load_with_overrides
     from ppo.records.checkpoints import load_checkpoint
-    from ppo.rollout.collector import Collector
     from ppo.system.seeding import seed_everything
 
     _, data = load_checkpoint(source, "last")
     policy, config = load_with_overrides(data, overrides)
     config = config.replace("eval", env=EvalEnvConfig())  # the picture is of the training env
     with config.origin.locating():
-        envs = Evaluator(policy, config).open(episodes=1)
+        envs = evaluator_class(policy)(policy, config).open(episodes=1)
     seed_everything(config.run.seed)
-    return Collector(envs, policy, config, frozen=True)
+    return previewing_collector(envs, policy, config)
 
 
 if __name__ == "__main__":

@@ -12,14 +12,15 @@ from ppo.assembly.agent_spec import agent_class, describe_agent
 from ppo.assembly.hardware import using_threads
 from ppo.assembly.joining import join_ranks
 from ppo.assembly.learning import build_learner
-from ppo.assembly.parts import assemble
+from ppo.assembly.parts import Parts, assemble
 from ppo.config import keys
 from ppo.config.loading import ConfigSource, Overrides
 from ppo.diagnostics.nan_report import DIVERGED
 from ppo.envs.access.training_envs import TrainingEnvs
 from ppo.envs.making.builder import EnvSource
-from ppo.errors import ConfigError
+from ppo.errors import ConfigError, PPOError
 from ppo.evaluation.result import Evaluation
+from ppo.exporting.writing import ExportOptions
 from ppo.optim.adam import get_optimizer
 from ppo.policy.network import ActorCritic, Output
 from ppo.records.run_log import RunLog
@@ -29,6 +30,7 @@ from ppo.rollout.critics import value_errors
 from ppo.rollout.minibatches import Batch
 from ppo.rollout.sampling import draw_epochs
 from ppo.session import outputs
+from ppo.session.fellows import Trainee
 from ppo.session.resume import SavedRun, opening_run
 from ppo.session.session import Session
 from ppo.subclassing import checks, constructor
@@ -48,10 +50,13 @@ Tensor = torch.Tensor
 
 
 class PPO:
-    """Trains a policy on a Gymnasium env. docs/subclassing.md lists what a subclass may override.
+    """Trains a policy on an env. docs/subclassing.md lists what a subclass may override.
 
     `config` is a path, a shipped config's name, a dict or a Config. `env` stands in for `env.id`:
     a function that builds one env, or a VectorEnv. `eval_env` does the same for evaluation alone.
+
+    In a game with several policies, this agent trains the first, and builds another agent of its
+    class for each of the others. `players` has them all.
 
     Private names here begin with two underscores, which keeps them apart from a subclass's.
     """
@@ -59,6 +64,8 @@ class PPO:
     network_class: ClassVar[type[ActorCritic]] = ActorCritic
     Options: TypeAlias = keys.Options
     __arguments: dict[str, Any]  # those that a subclass's constructor adds
+    __call: tuple[tuple[Any, ...], dict[str, Any]]  # all its arguments, until it has returned
+    __lent_parts: Parts | None = None  # in the agent of a further policy
 
     def __init__(
         self,
@@ -66,7 +73,9 @@ class PPO:
         env: EnvSource | None = None,
         eval_env: EnvSource | None = None,
     ) -> None:
-        parts = assemble(describe_agent(type(self), PPO), config, env, eval_env, join_ranks())
+        parts = self.__lent_parts or assemble(
+            describe_agent(type(self), PPO), config, env, eval_env, join_ranks()
+        )
         self.config, self.options, self.scheduled = parts.config, parts.options, parts.scheduled
         self.policy, self.device = parts.policy, parts.hardware.device
         self.observation_space = self.policy.observation_space
@@ -78,13 +87,14 @@ class PPO:
         self.__session: Session | None = None
         self.__samples: Batch
         self.__has_samples = False
+        self.__fellows: list[PPO] = []
         # These two look after whatever a subclass puts on `self`.
         namespace, moments = Namespace(self), [*parts.reward_scaler.moments.buffers()]
         is_custom = type(self) is not PPO or self.network.has_own_code
         self.__modules = AgentModules(namespace, self.network, is_custom, moments)
         self.__attributes = AgentAttributes(namespace, self.network, self.__arguments)
         if type(self).__init__ is PPO.__init__:
-            self.__attributes.note_constructed()
+            self.__finish_construction()
 
     # The algorithm.
 
@@ -98,6 +108,8 @@ class PPO:
         With `eval.source: none` there is no test, and the result holds no episodes. With `steps`,
         train on for only so many, and leave everything open for another call.
         """
+        if self.__lent_parts is not None:
+            raise PPOError("All players train together. Call train() on the agent that you built.")
         parts, progress = self.__parts, self.__progress
         session = self.__session = self.__session or Session(
             parts, self.__saved_run, self.close, lambda: self.config.ppo.total_steps
@@ -125,9 +137,10 @@ class PPO:
 
     def collect(self) -> Rollout:
         """Play `ppo.rollout_steps` in every env, and add values and log-probabilities."""
+        source = self.__parts.source
         with using_threads(self.__parts.hardware.acting_threads):
-            rollout = self.__parts.collector.collect()
-        self.steps += sum(self.__ranks.gather(int(rollout.valid.sum())))
+            rollout = source.collect()
+        self.steps += sum(self.__ranks.gather(source.steps_in(rollout)))
         rollout = rollout.to(self.device)
         rollout.score(self.__parts.scorer)
         return rollout
@@ -346,9 +359,10 @@ class PPO:
         *,
         opset: int | None = None,
         float32: bool = False,
+        player: str | None = None,
     ) -> Path:
         """Write the current policy as one .onnx or .pt2 file, which runs without ppo."""
-        return outputs.export(self.__parts, path, format, opset, float32)
+        return outputs.export(self.__parts, path, format, ExportOptions(opset, float32), player)
 
     def record_video(
         self, path: str | PathLike[str], *, seed: int | None = None, deterministic: bool = True
@@ -373,6 +387,7 @@ class PPO:
     # Handles for hooks. A subclass is free to take these names.
     training_envs: PartView[TrainingEnvs] = PartView("parts.training_envs")
     run_log: PartView[RunLog] = PartView("parts.run_log")
+    players: PartView[dict[str, "PPO"]] = PartView("parts.agents")
 
     @property
     def network(self) -> ActorCritic:
@@ -403,15 +418,27 @@ class PPO:
         super().__init_subclass__(**others)
         declare_unsaved(cls, unsaved)
         yield_to_mixins(cls, PPO)
-        constructor.call_after_constructor(
-            cls, PPO, lambda agent: agent.__attributes.note_constructed()
-        )
+        constructor.call_after_constructor(cls, PPO, PPO.__finish_construction)
 
-    def __new__(cls, config: ConfigSource = None, *args: Any, **kwargs: Any) -> Self:
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        config = args[0] if args else kwargs.get("config")
         # PPO("x.yaml") is an instance of the subclass that the file names in `agent:`.
         agent = super().__new__(agent_class(cls, config) if cls is PPO else cls)
-        agent.__arguments = constructor.name_arguments(type(agent), args, kwargs)
+        agent.__arguments = constructor.name_arguments(type(agent), args[1:], kwargs)
+        agent.__call = args, kwargs
         return agent
+
+    def __finish_construction(self) -> None:
+        """Build the agent of each further policy, with the arguments that this one was given."""
+        self.__attributes.note_constructed()
+        (args, kwargs), self.__call = self.__call, ((), {})
+        if self.policy.seat is not None:
+            self.__parts.agents[self.policy.seat.name] = self
+        for parts in self.__parts.fellows:
+            fellow = type(self).__new__(type(self), *args, **kwargs)
+            fellow.__lent_parts = parts
+            type(self).__init__(fellow, *args, **kwargs)
+            self.__fellows.append(fellow)
 
     @cached_property
     def optimizer(self) -> torch.optim.Optimizer:
@@ -420,14 +447,17 @@ class PPO:
         return self.build_optimizer(groups)
 
     def __begin(self, session: Session, in_pieces: bool) -> None:
-        self.__attributes.note_script()
-        self.__modules.runs_users_code |= in_pieces  # between them, a script may change anything
-        self.run_dir = session.run_dir
+        agents = [self, *self.__fellows]
+        for agent in agents:
+            agent.__attributes.note_script()
+            agent.__modules.runs_users_code |= in_pieces  # between them, a script may do anything
+            agent.run_dir = session.run_dir
         session.prepare_start(self.__attributes)
         seed_everything(derive_seed(self.config.run.seed, Stream.GLOBAL) + self.__ranks.rank)
-        self.on_train_start()
-        self.prepare()
-        session.begin(self.__learner, self.__attributes)
+        for agent in agents:
+            agent.on_train_start()
+            agent.prepare()
+        session.begin(*(Trainee(a, a.__parts, a.__learner, a.__attributes) for a in agents))
 
     def prepare(self) -> None:
         """Build what an update needs. `train` calls it once a subclass's modules all exist."""

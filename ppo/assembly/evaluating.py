@@ -5,7 +5,8 @@ from ppo.envs.making.builder import EnvSource
 from ppo.envs.simulators.table import is_whole_batch
 from ppo.errors import ConfigError, warn
 from ppo.evaluation.evaluator import Evaluator
-from ppo.rollout.collector import Collector
+from ppo.evaluation.games import evaluator_class
+from ppo.rollout.base_collector import BaseCollector
 from ppo.system.waiting import Waits
 
 
@@ -40,12 +41,12 @@ def check_eval_source(config: Config) -> None:
 
 
 def build_evaluator(
-    collector: Collector, env: EnvSource | None, eval_env: EnvSource | None, waits: Waits
+    collector: BaseCollector, env: EnvSource | None, eval_env: EnvSource | None, waits: Waits
 ) -> Evaluator:
     """Evaluate on `eval_env`, or else on `eval.env.id`, or else on the training env or its like."""
     policy, config = collector.policy, collector.config
     if config.eval.source != "own":  # with none, only a call of `evaluate` plays them
-        return Evaluator(
+        return evaluator_class(policy)(
             policy, config, env, collector.interrupt, borrowed=collector.envs, waits=waits
         )
     if eval_env is None and config.eval.env.id is None:
@@ -53,4 +54,4 @@ def build_evaluator(
     # A vector env cannot be cloned, so without another one the evaluations share it.
     is_shared = eval_env is env and is_whole_batch(env)
     before_use = collector.interrupt if is_shared else None
-    return Evaluator(policy, config, eval_env, before_use, waits=waits)
+    return evaluator_class(policy)(policy, config, eval_env, before_use, waits=waits)

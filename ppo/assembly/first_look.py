@@ -5,7 +5,7 @@ from torch import nn
 
 from ppo import arrays
 from ppo.arrays import Array
-from ppo.assembly.reloading import warn_of_unsaved_tensors
+from ppo.assembly.reloading import require_state_unread, warn_of_unsaved_tensors
 from ppo.config.defaults.nature_cnn import LEAST_NATURE_SIDE
 from ppo.config.keys import ConvLayer
 from ppo.errors import warn
@@ -35,6 +35,8 @@ def take_first_look(policy: Policy, observations: Array) -> None:
     _watch_bytes(policy, observations)
     _warn_of_unused_head(policy.network)
     warn_of_unsaved_tensors(policy.network)
+    if policy.network.has_own_forward and policy.seat is not None:
+        require_state_unread(policy)
     _warn_of_unscaled_branches(policy.network, frames)
     scaled_elsewhere = {*policy.part_normalizers, *policy.network.spec.encoded_parts}
     for name, part in _parts_read(policy.network).items():

@@ -16,6 +16,7 @@ from ppo.system.machine import local_ranks, usable_memory
 _SCALARS = 80  # bytes per sample: its reward, flags, value, advantage and the like
 _INDEX = 16  # bytes per sample and epoch, for the minibatches' order
 _UPLOADED_ROLLOUTS = 3  # the new one, the last one, and the samples that the engine reads
+_COPIES_IN_A_GAME = 3  # the log of the turns, the rollout, and the samples that the engine reads
 
 
 def check_rollout_fits(
@@ -27,6 +28,8 @@ def check_rollout_fits(
     """
     per_sample = _SCALARS + _INDEX * config.ppo.epochs + (sample_bytes(spec) if spec else 0)
     needed = per_sample * config.rollout_size // ranks
+    if spec is not None and spec.seat is not None:
+        needed *= len(spec.seat.agents) * _COPIES_IN_A_GAME
     available, place = usable_memory(), "this process"
     if hardware is not None and hardware.device.type == "cuda":
         available, place = _free_gpu_memory(hardware.device), str(hardware.device)

@@ -66,7 +66,7 @@ def build_learner(
         note_writes=parts.scheduled.note_writes,
         after_step=after_step,
     )
-    acting = parts.collector.actor.engine
+    acting = parts.source.actor.engine
     acting.follow(engine)  # all these steps run the network
     for minor in parts.minor_engines:
         minor.follow(engine)

@@ -13,9 +13,9 @@ from ppo.config.loading import load_config
 from ppo.config.policy_keys import inherit_policy, require_same_policy
 from ppo.config.references import is_placeholder
 from ppo.config.schedule_keys import as_mapping, is_trainable
-from ppo.errors import blaming
+from ppo.errors import ConfigError, blaming
 from ppo.policy.heads import GaussianHead
-from ppo.policy.loading import load_weights
+from ppo.policy.loading import load_weights, saved_policies
 from ppo.policy.policy import Policy
 from ppo.records.checkpoints import load_checkpoint
 from ppo.rollout.horizon import warn_of_lost_horizon
@@ -26,6 +26,15 @@ class Parent(NamedTuple):
 
     checkpoint: dict[str, Any]
     config: Config
+
+    def of_policy(self, place: int, count: int) -> "Parent":
+        """Return the parent of the policy at `place`, in a run that has `count` policies."""
+        entries = saved_policies(self.checkpoint)
+        if len(entries) != count:
+            message = f"has {len(entries)} policies, but the env's agents need {count}"
+            raise ConfigError(message, "run.init_from")
+        entry = {key: value for key, value in entries[place].items() if key != "other_players"}
+        return Parent(entry, load_config(entry["config"]) if place else self.config)
 
 
 def read_parent(config: Config) -> tuple[Config, Parent | None]:

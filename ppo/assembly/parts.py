@@ -1,17 +1,20 @@
 """From a config to the parts of an agent. All bad input is refused here, before a run begins."""
 
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
+from ppo.arrays import Array
 from ppo.assembly.agent_spec import AgentSpec, check_critics_are_fed, fit_to_agent, record_agent
-from ppo.assembly.engine_choices import choose_engines
+from ppo.assembly.building import build_policies
+from ppo.assembly.collecting import build_collectors
+from ppo.assembly.engine_choices import EngineChoices, choose_engines
 from ppo.assembly.evaluating import build_evaluator, check_eval_source
-from ppo.assembly.first_look import take_first_look
 from ppo.assembly.footprint import check_rollout_fits
+from ppo.assembly.game_configs import Role, refuse_game_keys, resolve_game
 from ppo.assembly.gpus import claim_gpu, require_own_gpus
 from ppo.assembly.hardware import Hardware, choose_hardware
-from ppo.assembly.parent import Parent, inherit_weights, is_new_env, read_parent
+from ppo.assembly.parent import Parent, is_new_env, read_parent
 from ppo.assembly.resolution import (
     name_env,
     record_eval_env,
@@ -27,21 +30,20 @@ from ppo.engines.choice import EngineChoice
 from ppo.engines.engine import Engine
 from ppo.envs.access.schedules import EnvSchedules
 from ppo.envs.access.training_envs import TrainingEnvs
+from ppo.envs.backend import Backend
+from ppo.envs.games.lineup import lineup_of
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.opening import open_envs
-from ppo.errors import ConfigError
 from ppo.evaluation.evaluator import Evaluator
 from ppo.evaluation.recorded_player import RecordedPlayer
 from ppo.optim.scheduled_values import ScheduledValues
-from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import RewardScaler
 from ppo.policy.policy import Policy
-from ppo.policy.spec import NetworkSpec
 from ppo.pretraining.demonstrations import Demonstrations, load_demonstrations
 from ppo.records.run_folder import check_folder_is_free
 from ppo.records.run_log import RunLog
 from ppo.records.trackers.choosing import Tracker, choose_trackers
-from ppo.rollout.collector import Collector, first_seed
+from ppo.rollout.base_collector import BaseCollector, RolloutSource, first_seed
 from ppo.rollout.critics import Critics
 from ppo.rollout.horizon import Horizon
 from ppo.rollout.scorer import Scorer
@@ -55,14 +57,18 @@ from ppo.update.progress import Progress
 
 @dataclass
 class Parts:
-    """Everything that an agent has before it builds its optimizer."""
+    """Everything that an agent has before it builds its optimizer.
+
+    In a game with several policies each has its own, and they share the envs and the evaluator.
+    """
 
     config: Config  # with every key settled
     options: Any
     policy: Policy
     hardware: Hardware
     engine_choice: EngineChoice  # for the minibatch step
-    collector: Collector
+    collector: BaseCollector  # plays the training envs
+    source: RolloutSource  # gives this policy's rollouts; for the first policy it is the collector
     scorer: Scorer
     evaluator: Evaluator
     reward_scaler: RewardScaler
@@ -79,6 +85,8 @@ class Parts:
     new_env: bool  # the policy of `run.init_from` is not known to have been trained on this env
     trackers: list[Tracker]  # on rank 0 alone
     demonstrations: Demonstrations | None  # until they have been cloned
+    agents: dict[str, Any]  # in a game, the agent that trains each policy, once those exist
+    fellows: list["Parts"] = field(default_factory=list)  # the first policy's has the others'
 
     @property
     def minor_engines(self) -> list[Engine]:
@@ -130,84 +138,100 @@ def assemble(
             on_failure.callback(envs.close)
             config = name_env(config, envs, env)
             new_env = is_new_env(config, parent)
-            config = resolve_spaces(config, envs, ranks, new_env)
-            # Only a reset shows where the masks are. These episodes are the first of the training.
-            observations = envs.reset(first_seed(config, envs, ranks.rank))
-        config = resolve_masks(config, envs)
+            roles, observations = _settle(config, envs, ranks, parent, new_env)
+        config = roles[0].config
 
-        seed_everything(derive_seed(config.run.seed, Stream.NETWORK))
-        spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
-        check_rollout_fits(config, ranks.size, spec)
-        policy = _build_policy(agent.network_class, spec, parent)
-        take_first_look(policy, observations)
-        demonstrations = None if config.origin.resuming else load_demonstrations(policy)
-        work = policy.network.multiply_adds()
-        is_stock = agent.subclass is None and not policy.network.has_own_code
-        hardware = choose_hardware(config, work, envs.device, envs.parallel, is_stock)
-        require_own_gpus(hardware.device, ranks)
-        check_rollout_fits(config, ranks.size, spec, hardware)
-        engines = choose_engines(config, hardware, work, ranks.size)
-        policy.network.to(hardware.device)
-        policy.network.in_bfloat16 = config.run.precision == "bfloat16"
-
+        policies = build_policies(agent, roles, options, envs, observations, parent, ranks.size)
+        demonstrations = None if config.origin.resuming else load_demonstrations(policies[0])
+        hardware, engines = _place(agent, policies, envs, ranks)
         seed = derive_seed(config.run.seed, Stream.TRAINING) + ranks.rank
-        randomness = OwnRandomness(seed, hardware.device)
-        collector = Collector(
-            envs,
-            policy,
-            config,
-            hardware.acting_device,
-            engines.acting,
-            first=observations,
-            ranks=ranks,
-            randomness=randomness,
-            waits=waits,
+        streams = [OwnRandomness(seed + place, hardware.device) for place in range(len(policies))]
+        collector, sources = build_collectors(
+            envs, policies, hardware, engines, streams, first=observations, ranks=ranks, waits=waits
         )
         evaluator = build_evaluator(collector, env, eval_env, waits)
-        evaluator.recorded_player = RecordedPlayer(policy, engines.validating)
+        if policies[0].seat is None:
+            evaluator.recorded_player = RecordedPlayer(policies[0], engines[0].validating)
         training_envs = TrainingEnvs(envs, collector.forget_first_reset, config.origin.warn_once)
-        any_scale = not config.network.is_first_revision
-        reward_scaler = RewardScaler(envs.num_envs, config.ppo.gamma, ranks, any_scale)
-        reward_scaler.to(hardware.device)
-        scheduled, progress = ScheduledValues(config, options, hardware.device), Progress()
-        parts = Parts(
-            config=config,
-            options=options,
-            policy=policy,
-            hardware=hardware,
-            engine_choice=engines.updating,
-            collector=collector,
-            scorer=Scorer(policy.network, engines.scoring),
-            evaluator=evaluator,
-            reward_scaler=reward_scaler,
-            scheduled=scheduled,
-            critics=Critics(config.ppo, reward_scaler, scheduled, ranks),
-            horizon=Horizon(config.ppo),
-            training_envs=training_envs,
-            env_schedules=EnvSchedules(config, training_envs),
-            run_log=RunLog(lambda: progress.steps),
-            ranks=ranks,
-            randomness=randomness,
-            waits=waits,
-            progress=progress,
-            new_env=new_env,
-            trackers=trackers,
-            demonstrations=demonstrations,
-        )
+        common: dict[str, Any] = {
+            "options": options,
+            "hardware": hardware,
+            "collector": collector,
+            "evaluator": evaluator,
+            "training_envs": training_envs,
+            "env_schedules": EnvSchedules(config, training_envs),
+            "ranks": ranks,
+            "waits": waits,
+            "new_env": new_env,
+            "trackers": trackers,
+            "demonstrations": demonstrations,
+            "agents": {},
+        }
+        each_policy = zip(policies, sources, engines, streams, strict=True)
+        parts, *fellows = (_parts_of(*own, common) for own in each_policy)
+        parts.fellows = fellows
         parts.env_schedules.apply(0)  # now, so that an attribute that the env lacks is refused
         on_failure.pop_all()
     return parts
 
 
-def _build_policy(
-    network_class: type[ActorCritic], spec: NetworkSpec, parent: Parent | None
-) -> Policy:
-    try:
-        policy = Policy(network_class(spec))
-    except RuntimeError as error:
-        if "allocate" not in str(error) and "overflow" not in str(error):
-            raise
-        raise ConfigError(f"is too large for this machine's memory: {error}", "network") from None
-    if parent is not None:
-        inherit_weights(policy, parent)
-    return policy
+def _settle(
+    config: Config, envs: Backend, ranks: Ranks, parent: Parent | None, new_env: bool
+) -> tuple[list[Role], Array]:
+    """Settle the config of each policy, and start the first episodes of the training."""
+    seed = first_seed(config, envs, ranks.rank)
+    if lineup_of(envs.action_space) is not None:
+        return resolve_game(config, envs, ranks, parent, new_env), envs.reset(seed)
+    refuse_game_keys(config)
+    config = resolve_spaces(config, envs, ranks, new_env)
+    observations = envs.reset(seed)  # only that shows where the masks are
+    return [Role(resolve_masks(config, envs))], observations
+
+
+def _place(
+    agent: AgentSpec, policies: list[Policy], envs: Backend, ranks: Ranks
+) -> tuple[Hardware, list[EngineChoices]]:
+    """Choose the hardware, put the policies on it, and choose each one's engines."""
+    works = [policy.network.multiply_adds() for policy in policies]
+    is_stock = agent.subclass is None and not any(p.network.has_own_code for p in policies)
+    largest = policies[works.index(max(works))].config
+    hardware = choose_hardware(largest, max(works), envs.device, envs.parallel, is_stock)
+    require_own_gpus(hardware.device, ranks)
+    engines = []
+    for policy, work in zip(policies, works, strict=True):
+        check_rollout_fits(policy.config, ranks.size, policy.network.spec, hardware)
+        engines.append(choose_engines(policy.config, hardware, work, ranks.size))
+        policy.network.to(hardware.device)
+        policy.network.in_bfloat16 = policy.config.run.precision == "bfloat16"
+    return hardware, engines
+
+
+def _parts_of(
+    policy: Policy,
+    source: RolloutSource,
+    engines: EngineChoices,
+    randomness: OwnRandomness,
+    common: dict[str, Any],
+) -> Parts:
+    """Add what one policy learns with to the parts that all policies of a run have in `common`."""
+    config, ranks, device = policy.config, common["ranks"], common["hardware"].device
+    any_scale = not config.network.is_first_revision
+    reward_scaler = RewardScaler(len(source.actor.frames), config.ppo.gamma, ranks, any_scale)
+    reward_scaler.to(device)
+    scheduled, progress = ScheduledValues(config, common["options"], device), Progress()
+    prefix = "" if policy.player is None else f"players/{policy.player}/"
+    return Parts(
+        config=config,
+        policy=policy,
+        engine_choice=engines.updating,
+        source=source,
+        scorer=Scorer(policy.network, engines.scoring),
+        reward_scaler=reward_scaler,
+        scheduled=scheduled,
+        critics=Critics(config.ppo, reward_scaler, scheduled, ranks),
+        horizon=Horizon(config.ppo),
+        run_log=RunLog(lambda: progress.steps, prefix),
+        randomness=randomness,
+        progress=progress,
+        **common,
+    )

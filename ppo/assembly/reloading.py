@@ -5,8 +5,10 @@ import torch
 from torch import nn
 
 from ppo import arrays
-from ppo.errors import warn
+from ppo.errors import ConfigError, warn
 from ppo.policy.network import ActorCritic
+from ppo.policy.policy import Policy
+from ppo.policy.seat_view import STATE_KEY
 from ppo.records.serialization import same_plain
 from ppo.system.seeding import isolated_randomness
 
@@ -38,6 +40,20 @@ def warn_of_unsaved_tensors(network: ActorCritic) -> None:
         )
 
 
+def require_state_unread(policy: Policy) -> None:
+    """Refuse a `forward` whose actions depend on a game's shared state, which play leaves out."""
+    network, needed = policy.network, policy.needed_parts
+    if len(needed) == len(policy.layout.parts):
+        return
+    if not same_plain(_behaviour(network), _behaviour(network, needed)):
+        raise ConfigError(
+            f"is shared, and {type(network).__name__}.forward lets the policy read {STATE_KEY}. "
+            "That part is for the critic, and is missing in play. Leave it out of the policy's "
+            "inputs, or list it in network.policy_keys",
+            "env.agents.critic",
+        )
+
+
 def _plain_tensors(network: nn.Module) -> dict[str, torch.Tensor]:
     """Return the tensors and the arrays of numbers that are neither parameters nor buffers."""
     found = {}
@@ -51,12 +67,17 @@ def _plain_tensors(network: nn.Module) -> dict[str, torch.Tensor]:
 
 
 @torch.no_grad()
-def _behaviour(network: ActorCritic) -> torch.Tensor:
-    """Return the network's likeliest actions on fixed states, with their log-probabilities."""
+def _behaviour(network: ActorCritic, parts: list[str] | None = None) -> torch.Tensor:
+    """Return the network's likeliest actions on fixed states, with their log-probabilities.
+
+    It gets only the `parts` of the states, if those are given.
+    """
     spec, count = network.spec, 4
     with isolated_randomness(0):
         states = spec.preprocessor.blank(count, spec.config.env.markov_length)
         states = arrays.each(_scrambled, states)
+        if parts is not None:
+            states = arrays.ArrayDict({name: states[name] for name in parts})
         memory = None if network.memory is None else torch.zeros(count, network.memory.size)
         distribution, _ = network.eval().decide(states, None, memory)
     actions = distribution.mode

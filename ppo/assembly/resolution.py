@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 from gymnasium import spaces
 
@@ -12,7 +13,6 @@ from ppo.config.references import is_importable, reference_to
 from ppo.envs.backend import Backend
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
-from ppo.envs.mask_reader import PLACES
 from ppo.envs.simulators.task import Task
 from ppo.envs.survey import survey_text
 from ppo.errors import ConfigError, warn
@@ -51,12 +51,27 @@ def name_env(config: Config, envs: Backend, source: EnvSource | None) -> Config:
     return config.replace("env", id=f"<{envs.env_name}>")
 
 
-def resolve_spaces(config: Config, envs: Backend, ranks: Ranks, new_env: bool) -> Config:
-    """Fill in the keys that depend on the env's spaces. `new_env` is as in `EnvFacts`."""
-    config = _hide_privileged_parts(config, envs.observation_space)
+class PolicySpaces(NamedTuple):
+    """What one policy gets of an env."""
+
+    observation_space: Space
+    action_space: Space
+    samples_per_step: int = 1  # of one env
+
+
+def resolve_spaces(
+    config: Config, envs: Backend, ranks: Ranks, new_env: bool, own: PolicySpaces | None = None
+) -> Config:
+    """Fill in the keys that depend on the spaces: the env's, or in a game a policy's `own`.
+
+    `new_env` is as in `EnvFacts`.
+    """
+    own = own or PolicySpaces(envs.observation_space, envs.action_space)
+    observed, acted = Layout(own.observation_space), Layout(own.action_space)
+    config = _hide_privileged_parts(config, own.observation_space)
     if envs.is_simulator:
         config = _fit_to_simulator(config, envs, ranks.size)
-    transform = ImageTransform(envs.observation_space, config.env, config.network)
+    transform = ImageTransform(own.observation_space, config.env, config.network)
     layout = Layout(transform.space)
     parts, encoded = layout.parts, find_branches(layout, config.network.encoders)
     seen = {role: _images_seen_by(role, transform.images, config) for role in ("policy", "value")}
@@ -66,7 +81,7 @@ def resolve_spaces(config: Config, envs: Backend, ranks: Ranks, new_env: bool) -
     }
     if config.network.is_first_revision:  # whose conv layers are for all images or for none
         sides = [min((min(image.size) for image in transform.images.values()), default=0)]
-    boxes = [part for part in envs.action_layout.parts.values() if isinstance(part, spaces.Box)]
+    boxes = [part for part in acted.parts.values() if isinstance(part, spaces.Box)]
     facts = EnvFacts(
         continuous=bool(boxes),
         box_actions=max(sum(map(raw_size, boxes)), 1),
@@ -79,7 +94,7 @@ def resolve_spaces(config: Config, envs: Backend, ranks: Ranks, new_env: bool) -
         camera_sides=tuple(
             side for role, names in large.items() for n in names for side in seen[role][n].size
         ),
-        symbols=_MINIGRID_SYMBOLS if _is_minigrid(envs.observation_layout) else 0,
+        symbols=_MINIGRID_SYMBOLS if _is_minigrid(observed) else 0,
         time_limit=envs.time_limit,
         simulator=envs.is_simulator,
         new_env=new_env,
@@ -87,7 +102,8 @@ def resolve_spaces(config: Config, envs: Backend, ranks: Ranks, new_env: bool) -
         roles_with_encoded_camera=tuple(
             role for role, names in large.items() if names and names <= encoded.keys()
         ),
-        channels=any(len(part.shape or ()) > 2 for part in envs.observation_layout.parts.values()),
+        channels=any(len(part.shape or ()) > 2 for part in observed.parts.values()),
+        samples_per_step=own.samples_per_step,
     )
     config = resolve_defaults(config.replace("env", num_envs=envs.num_envs * ranks.size), facts)
     share(
@@ -113,10 +129,7 @@ def resolve_masks(config: Config, envs: Backend) -> Config:
     """Record where a reset has shown the action masks to be. Without masks, "auto" stays."""
     reader = envs.mask_reader
     if reader.found and not reader.active:
-        warn(
-            f"The env has {PLACES[reader.found]}, but masks apply only to Discrete and "
-            "MultiDiscrete actions, so it is not used. Set env.action_mask=none to accept that."
-        )
+        warn(reader.describe_unused())
     return config.replace("env", action_mask=reader.source) if reader.active else config
 
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, field_validator, model_validator
 
+from ppo.config.agent_keys import AUTO, NO_OPPONENT, OPPONENT_WORDS, AgentsConfig
 from ppo.config.critic_keys import CriticConfigs
 from ppo.config.image_channels import ImageChannels
 from ppo.config.markers import (
@@ -145,7 +146,8 @@ class EnvConfig(Section):
 
     id: Annotated[str | None, NamesModule, DefaultIs("required")] = None
     """A Gymnasium id; `module:Id` to import the module that registers it; `module:Class` or
-    `module:function`; or a [simulator's task](simulators.md)."""
+    `module:function`, also for a [PettingZoo env](agents.md); or a [simulator's
+    task](simulators.md)."""
     kwargs: Arguments = {}
     """Arguments for the env, including `gymnasium.make`'s own such as `max_episode_steps`."""
     wrappers: list[WrapperConfig] = []
@@ -206,6 +208,7 @@ class EnvConfig(Section):
     curriculum](curricula.md#a-schedule)."""
     score_range: list[Number] | None = None
     """`[low, high]`: also log the return rescaled so that these are 0 and 1."""
+    agents: AgentsConfig = AgentsConfig()
 
     @property
     def is_masked(self) -> bool:
@@ -466,7 +469,23 @@ class EvalConfig(Section):
     """Log a [clip](experiments.md#watching) of each evaluation's first episode to TensorBoard."""
     video_steps: Annotated[Count, Incidental] = 500
     """The most steps in a clip."""
+    opponent: PathText = AUTO
+    """With several agents, [whom the policy is scored against](agents.md#opponents): `random`,
+    another run, or `none`. `auto` is `random` in a zero-sum game and with self-play."""
     env: EvalEnvConfig = EvalEnvConfig()
+
+    @property
+    def has_opponent(self) -> bool:
+        """Whether `opponent` names one, as it does once a run has found its game competitive."""
+        return self.opponent not in (AUTO, NO_OPPONENT)
+
+    @field_validator("opponent", mode="before")
+    @classmethod
+    def _read_word(cls, value: Any) -> Any:
+        if value is None:
+            return NO_OPPONENT
+        is_word = isinstance(value, str) and value.strip().lower() in OPPONENT_WORDS
+        return value.strip().lower() if is_word else value
 
 
 class RunConfig(Section):

@@ -7,10 +7,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from ppo.config.edits import edited_keys
 from ppo.config.keys import Config, EvalEnvConfig, Origin
 from ppo.config.policy_keys import require_same_policy
 from ppo.config.reading.dotted_keys import HEADINGS, nested
+from ppo.config.reading.edits import edited_keys
 from ppo.config.reading.text_files import read_text
 from ppo.config.reading.yaml_files import (
     MAX_DEPTH,

@@ -25,7 +25,14 @@ def require_same_policy(config: Config, trained: Config) -> None:
 def inherit_policy(config: Config, trained: Config) -> Config:
     """Return `config` with the trained policy's value for each such key that it leaves open."""
     for key in keys_with(ShapesPolicy):
-        config = _inherit(config, trained, key)
+        config = _inherit(config, trained, key, keeps_written=True)
+    return config
+
+
+def take_over_policy(config: Config, trained: Config) -> Config:
+    """Return `config` with the trained policy's value for every such key."""
+    for key in keys_with(ShapesPolicy):
+        config = _inherit(config, trained, key, keeps_written=False)
     return config
 
 
@@ -35,11 +42,13 @@ def _look_up(data: Any, key: str) -> Any:
     return data
 
 
-def _inherit(section: AnySection, trained: AnySection, key: str) -> AnySection:
+def _inherit(section: AnySection, trained: AnySection, key: str, keeps_written: bool) -> AnySection:
     name, _, rest = key.partition(".")
     value, trained_value = getattr(section, name), getattr(trained, name)
     if rest:
-        return section.model_copy(update={name: _inherit(value, trained_value, rest)})
-    if name in section.model_fields_set and value is not None:
+        return section.model_copy(
+            update={name: _inherit(value, trained_value, rest, keeps_written)}
+        )
+    if keeps_written and name in section.model_fields_set and value is not None:
         return section
     return section.model_copy(update={name: trained_value})

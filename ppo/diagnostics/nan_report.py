@@ -1,7 +1,7 @@
 """The diagnosis of a NaN, an infinity or a diverged update."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -58,12 +58,13 @@ def nan_error(
     envs: Any = None,
     steps: Any = None,
     during: str = "training",
+    agents: Sequence[str] = (),
 ) -> NonFiniteError | None:
     """Return the error to raise for the first bad value, or None if all is well.
 
     `quantities` are arrays or tensors of shape [sample, ...], in the order that they were computed;
     they are searched first, then `losses`, then `gradient_norm`. `envs` and `steps` say where each
-    sample came from.
+    sample came from. In a game, an env's number stands for a seat, and each env seats `agents`.
     """
     tensors = {
         name: torch.as_tensor(part).detach().cpu()
@@ -78,7 +79,7 @@ def nan_error(
     quantity, problem, sample = found
     kinds = quantity, quantity.rpartition("/")[0], quantity.split("/")[0]  # as for loss/value/cost
     cause, advice = next((_CAUSES[kind] for kind in kinds if kind in _CAUSES), _BLOWN_UP)
-    report = {
+    report: dict[str, Any] = {
         "quantity": quantity,
         "problem": problem,
         "env": None if sample is None else int(sample if envs is None else envs[sample]),
@@ -89,6 +90,11 @@ def nan_error(
         "try": advice,
         "ranges": {name: _range(tensor) for name, tensor in tensors.items()},
     }
+    if agents:
+        report["agents"] = list(agents)  # all those of the policy, unless one sample is at fault
+        if (seat := report["env"]) is not None:
+            report["env"], place = divmod(seat, len(agents))
+            report["agents"] = [agents[place]]
     for name, labels in ("env", envs), ("step", steps):
         if labels is not None:
             tensors[name] = torch.as_tensor(labels).cpu()
@@ -150,7 +156,7 @@ def _range(tensor: torch.Tensor) -> dict[str, Any]:
 
 def _diagnosis(report: Mapping[str, Any]) -> str:
     """Write a report as the error's message."""
-    where = ""
+    where = f" for {', '.join(report['agents'])}" if "agents" in report else ""
     if report["env"] is not None:
         where += f" in env {report['env']}"
     if report["step"] is not None:

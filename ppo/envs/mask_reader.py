@@ -6,6 +6,7 @@ from typing import Any
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from ppo.arrays import Array
+from ppo.envs.games.lineup import lineup_of
 from ppo.envs.layers import UNUSED_NAME, answered_method, find_method, layers
 from ppo.errors import ConfigError, PPOError, warn
 from ppo.spaces.kinds import Space
@@ -29,6 +30,8 @@ class MaskReader:
 
     def __init__(self, setting: str, action_space: Space) -> None:
         self.format = MaskFormat(action_space)
+        if lineup_of(action_space) is not None:  # a game joins its agents' masks itself
+            setting = "observation" if self.format.size else "none"
         self.setting = self.source = setting
         self.found: str | None = None
         self._warned = False
@@ -74,6 +77,13 @@ class MaskReader:
         return PPOError(
             f"{PLACES[self.source]} of {who} is missing. It is needed after every reset and every "
             "step that does not end the episode. To train without masks, set env.action_mask=none."
+        )
+
+    def describe_unused(self) -> str:
+        """The warning for masks that were `found` although no action can be masked."""
+        return (
+            f"The env has {PLACES[str(self.found)]}, but masks apply only to Discrete and "
+            "MultiDiscrete actions, so it is not used. Set env.action_mask=none to accept that."
         )
 
     def notice_late_mask(self, info: Any) -> None:

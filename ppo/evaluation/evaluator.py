@@ -10,6 +10,7 @@ from ppo.config.defaults.resolve import STEP_CAP
 from ppo.config.keys import Config, EvalEnvConfig
 from ppo.config.references import is_placeholder
 from ppo.envs.backend import Backend
+from ppo.envs.games.lineup import lineup_of
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
 from ppo.envs.opening import open_envs
@@ -176,11 +177,11 @@ class Evaluator:
                     self.config, count, self.source, evaluating=True, first_env=self.first_env
                 )
             self._requested = count
-            found = (self._envs.observation_space, self._envs.action_space)
-            trained = (self.policy.observation_space, self.policy.action_space)
-            if difference := space_difference(found, trained, self.policy.config.network):
+            try:
+                self._check_envs(self._envs)
+            except ConfigError:
                 self.close()
-                raise ConfigError(f"the evaluation env's {difference}")
+                raise
         return self._envs
 
     def restore(self, training: Mapping[str, Any]) -> None:
@@ -212,21 +213,43 @@ class Evaluator:
         if self._before_use is not None:
             self._before_use()
         randomness = OwnRandomness(derive_seed(seed, Stream.TRAINING), self.policy.network.device)
-        keys, result = self.config.kept_info_keys, Evaluation()
-        scores = Scorekeeper(envs.num_envs, keys, self.config.critic_info_keys)
+        scores, result = self._new_result(envs)
         cap = cap or self.cap()
         play = Play(
             episodes, deterministic, cap, before_step, randomness, scores, result, self.recorder
         )
         with isolated_randomness(seed), self._waits.on(play.describe):
-            for first in range(0, episodes, envs.num_envs):
-                player: Policy | RecordedPlayer = self.policy.fork()
-                if recorded is not None and recorded.begin(envs.num_envs):
-                    player = recorded
-                Round(envs, player, self.config, play, episodes - first).run(seed + first)
+            self._play_rounds(envs, play, seed, recorded)
         vars(result).update(vars(scores.take_episodes()))
         result.info = scores.take_info_means()
         return result
+
+    def _check_envs(self, envs: Backend) -> None:
+        """Raise ConfigError unless the policy can play in these envs."""
+        if lineup_of(envs.action_space) is not None:
+            raise ConfigError(
+                "the evaluation env is a game, but the policy was trained for one agent"
+            )
+        if self.config.eval.has_opponent:
+            raise ConfigError("needs a PettingZoo env, and this env has one agent", "eval.opponent")
+        found = (envs.observation_space, envs.action_space)
+        trained = (self.policy.observation_space, self.policy.action_space)
+        if difference := space_difference(found, trained, self.policy.config.network):
+            raise ConfigError(f"the evaluation env's {difference}")
+
+    def _new_result(self, envs: Backend) -> tuple[Scorekeeper, Evaluation]:
+        """Return an empty result, and what keeps the score for it."""
+        keys, streams = self.config.kept_info_keys, self.config.critic_info_keys
+        return Scorekeeper(envs.num_envs, keys, streams), Evaluation()
+
+    def _play_rounds(
+        self, envs: Backend, play: Play, seed: int, recorded: RecordedPlayer | None
+    ) -> None:
+        for first in range(0, play.episodes, envs.num_envs):
+            player: Policy | RecordedPlayer = self.policy.fork()
+            if recorded is not None and recorded.begin(envs.num_envs):
+                player = recorded
+            Round(envs, player, self.config, play, play.episodes - first).run(seed + first)
 
     def _warn_of_unscored_targets(self, episodes: int) -> None:
         settings = self.config.env.tasks

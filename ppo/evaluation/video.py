@@ -4,7 +4,7 @@ import functools
 import inspect
 import os
 import sys
-from contextlib import closing
+from contextlib import closing, nullcontext
 from ctypes.util import find_library
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 
 from ppo.config.keys import Config
+from ppo.envs.games.game import Game
 from ppo.envs.making.builder import EnvSource
 from ppo.envs.making.registry import find_env
 from ppo.envs.simulators.adapter import Simulator
@@ -19,6 +20,7 @@ from ppo.envs.simulators.table import is_whole_batch
 from ppo.envs.simulators.task import Task
 from ppo.errors import ConfigError
 from ppo.evaluation.evaluator import Evaluator, evaluation_config, first_evaluation_env
+from ppo.evaluation.games import evaluator_class
 from ppo.policy.policy import Policy
 from ppo.records.gif import Clip
 from ppo.system.waiting import Waits
@@ -43,7 +45,7 @@ def record_clip(
     if first_env is None:
         first_env = first_evaluation_env(config)
     config = _rendering(config, source, "rgb_array")
-    with closing(Evaluator(policy, config, source, first_env=first_env)) as evaluator:
+    with closing(evaluator_class(policy)(policy, config, source, first_env=first_env)) as evaluator:
         return film(evaluator, config, seed, side, deterministic)
 
 
@@ -54,7 +56,9 @@ def film(
     env = _first_env(evaluator)
     per_second = env.metadata.get("render_fps") or _DEFAULT_FRAMES_PER_SECOND
     clip = Clip(per_second / config.env.action_repeat, side)
-    evaluator.play(1, seed, deterministic, lambda: clip.add(_picture(env)), config.eval.video_steps)
+    with env.filming(clip.add) if isinstance(env, Game) else nullcontext():
+        steps = config.eval.video_steps
+        evaluator.play(1, seed, deterministic, lambda: clip.add(_picture(env)), steps)
     return clip
 
 
@@ -63,7 +67,9 @@ def window_evaluator(policy: Policy, config: Config, waits: Waits | None = None)
     if not _has_screen():
         raise ConfigError("there is no screen to open a window on. Use --video FILE.gif")
     number = first_evaluation_env(config)
-    evaluator = Evaluator(policy, _rendering(config, None, "human"), first_env=number, waits=waits)
+    evaluator = evaluator_class(policy)(
+        policy, _rendering(config, None, "human"), first_env=number, waits=waits
+    )
     if _first_env(evaluator).render_mode != "human":
         evaluator.close()
         raise ConfigError("the env has no window: it must take render_mode='human'")

@@ -31,6 +31,17 @@ class StandalonePolicy(nn.Module):
         self._stacked_parts = policy.needed_parts if policy.markov_length > 1 else []
         self.takes_mask = policy.config.env.is_masked and not self._mask_parts
         self.observed = list(dict.fromkeys([*policy.needed_parts, *self._mask_parts]))
+        # The name of each part that is an input. In a game, that is its name in the agent's own
+        # observation, and the agent's identity is no input, but a constant.
+        self._inputs = {name: array_name("observation", name) for name in self.observed}
+        if (seat := policy.seat) is not None:
+            self._identity = policy.identity
+            own_names = {whole: own for own, whole in seat.names_in_whole.items()}
+            self._inputs = {
+                name: array_name("observation", own_names.get(name, name))
+                for name in self.observed
+                if name in own_names or seat.is_state(name)
+            }
         self.state_names = [array_name("frames", name) for name in self._stacked_parts]
         if policy.network.memory is not None:
             self.state_names.append("memory")
@@ -42,7 +53,7 @@ class StandalonePolicy(nn.Module):
     def blank_inputs(self, count: int) -> dict[str, torch.Tensor]:
         """Return inputs of the right shapes and types, for `count` episodes just begun."""
         policy, inputs = self.policy, {}
-        for name in self.observed:
+        for name, input_name in self._inputs.items():
             part, space = self._parts[name], policy.layout.parts[name]
             blank = part.blank(count)
             if not isinstance(part, Tokens):
@@ -50,7 +61,7 @@ class StandalonePolicy(nn.Module):
                 if blank.shape != shape:  # the input is the image before graying and resizing
                     blank = torch.zeros(shape)
                 blank = self._narrowed(blank.to(torch_dtype(space.dtype)))
-            inputs[array_name("observation", name)] = blank
+            inputs[input_name] = self._without_identity(name, blank).contiguous()
         if self.takes_mask:
             inputs["mask"] = torch.ones(count, policy.mask_format.size, dtype=torch.bool)
         if self.state_names:
@@ -68,19 +79,18 @@ class StandalonePolicy(nn.Module):
         """Return the inputs for packed observations, with text as token ids."""
         parts = arrays.named(batch)
         return {
-            array_name("observation", name): self._parts[name].store(parts[name])
+            input_name: self._parts[name].store(parts[name])
             if isinstance(self._parts[name], Tokens)
-            else self._narrowed(torch.as_tensor(parts[name]))
-            for name in self.observed
+            else self._narrowed(torch.as_tensor(self._without_identity(name, parts[name])))
+            for name, input_name in self._inputs.items()
         }
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         """Return the deterministic actions, followed by the past for the next call."""
         policy, given = self.policy, dict(zip(self.input_names, tensors, strict=True))
         pack, needed = policy.layout.pack, policy.needed_parts
-        raw = pack(
-            {n: given[array_name("observation", n)].to(self._parts[n].dtype) for n in needed}
-        )
+        parts = self._with_identity({name: given[key] for name, key in self._inputs.items()})
+        raw = pack({name: parts[name].to(self._parts[name].dtype) for name in needed})
         stack = None
         if self._stacked_parts:
             stack = pack({name: given[array_name("frames", name)] for name in self._stacked_parts})
@@ -101,6 +111,23 @@ class StandalonePolicy(nn.Module):
             outputs.append(past.memory)
         return tuple(outputs)
 
+    def _with_identity(self, parts: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Add the identity of a game's agent to the given parts, if the policy reads it."""
+        seat = self.policy.seat
+        if seat is None or not seat.knows_identity:
+            return parts
+        given = next(iter(parts.values()))
+        identities = given.new_full(given.shape[:1], self._identity, dtype=torch.int64)
+        own = {n: parts[whole] for n, whole in seat.names_in_whole.items() if whole in parts}
+        return parts | arrays.named(seat.extend(seat.own_layout.pack(own), identities))
+
+    def _without_identity(self, name: str, part: Array) -> Array:
+        """Return a batch of one part, less the code of the agent that a vector ends with."""
+        seat = self.policy.seat
+        if seat is None or not seat.appends_identity or name != seat.names_in_whole[""]:
+            return part
+        return part[:, : -len(seat.agents)]
+
     def _narrowed(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.float() if self.float32 and tensor.dtype == torch.float64 else tensor
 
@@ -108,5 +135,5 @@ class StandalonePolicy(nn.Module):
         """Return the masks, [batch, entry], from their own input or from the observation."""
         if not self._mask_parts:
             return given.get("mask")
-        parts = [given[array_name("observation", name)] for name in self._mask_parts]
+        parts = [given[self._inputs[name]] for name in self._mask_parts]
         return torch.cat([part.reshape(part.shape[0], -1).float() for part in parts], 1) != 0

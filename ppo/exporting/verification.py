@@ -93,6 +93,12 @@ def _random_step(policy: Policy, count: int, generator: np.random.Generator) -> 
                 masks[:, used : used + size].reshape(parts[name].shape).astype(space.dtype)
             )
             used += size
+    if (seat := policy.seat) is not None and seat.knows_identity:
+        own = {name: parts[whole] for name, whole in seat.names_in_whole.items()}
+        if seat.appends_identity:
+            own[""] = own[""][:, : -len(seat.agents)]
+        identities = np.full(count, policy.identity)
+        parts |= arrays.named(seat.extend(seat.own_layout.pack(own), identities))
     return policy.layout.pack(parts), masks
 
 

@@ -15,6 +15,7 @@ from ppo.config.section import validate
 from ppo.errors import ConfigError, warn
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
+from ppo.policy.seat_view import SeatView
 from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.spaces.comparison import space_difference
@@ -25,8 +26,26 @@ _LOCATES_CODE = re.compile(r"(agent|python_path|network\.encoders\..+\.id)\s*=")
 
 
 def policy_to_data(policy: Policy) -> dict[str, Any]:
-    """Return the part of a checkpoint that `load_policy` reads."""
-    return {
+    """Return the part of a checkpoint that `load_policy` reads, for all policies of the run."""
+    first, *others = map(_entry_of, policy.all_policies)
+    return first | {"other_players": others} if others else first
+
+
+def saved_policies(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
+    """Return the entry of each policy. The first policy's keys lie in the checkpoint itself."""
+    return [checkpoint, *checkpoint.get("other_players", [])]
+
+
+def link_players(policies: Sequence[Policy]) -> None:
+    """Let each policy of a game know all of them, as its `players`."""
+    players = {policy.seat.name: policy for policy in policies if policy.seat is not None}
+    for policy in policies:
+        policy.players = players
+
+
+def _entry_of(policy: Policy) -> dict[str, Any]:
+    seat = {} if policy.seat is None else {"seat": policy.seat.to_data()}
+    return seat | {
         "config": policy.config.model_dump(),
         "observation_space": space_to_data(policy.observation_space),
         "action_space": space_to_data(policy.action_space),
@@ -42,14 +61,15 @@ def load_policy(
     *,
     device: str | torch.device = "cpu",
     agent: type | None = None,
+    player: str | None = None,
 ) -> Policy:
     """Load the policy saved in a run folder or a checkpoint file. No env is built.
 
     A run with a custom network imports its PPO subclass by name; pass it as `agent` if it cannot
-    be imported.
+    be imported. In a game, `player` is the id of the agent to act for.
     """
     _, data = load_checkpoint(run, checkpoint)
-    policy = _policy_from_data(data, load_config(data["config"]), agent)
+    policy = _policy_from_data(data, load_config(data["config"]), agent).playing(player)
     policy.network.to(device)
     return policy
 
@@ -69,20 +89,42 @@ def locates_code(override: str) -> bool:
 
 
 def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) -> Policy:
+    """Build the policies of a checkpoint, and return the first, whose config is `config`."""
     network_class, options = ActorCritic, None
     if data["custom_network"]:
         owner: Any = agent or _import_agent(config)
         network_class = owner.network_class
         options = validate(owner.Options, config.options, "options")
-    spaces = space_from_data(data["observation_space"]), space_from_data(data["action_space"])
-    with torch.random.fork_rng(devices=[]):  # initialisation must not use up the caller's numbers
-        policy = Policy(network_class(NetworkSpec(*spaces, config, options)))
-    load_weights(policy, data)
-    return policy
+    policies = []
+    for entry in saved_policies(data):
+        own = config
+        if entry is not data:
+            location = {"agent": config.agent, "python_path": config.python_path}
+            own = load_config(entry["config"]).model_copy(update=location)
+        spaces = [space_from_data(entry[name]) for name in ("observation_space", "action_space")]
+        seat = SeatView.from_data(entry["seat"]) if "seat" in entry else None
+        with torch.random.fork_rng(
+            devices=[]
+        ):  # initialisation must not use up the caller's numbers
+            spec = NetworkSpec(spaces[0], spaces[1], own, options, seat)
+            policies.append(Policy(network_class(spec)))
+    link_players(policies)
+    load_weights(policies[0], data)
+    return policies[0]
 
 
 def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
-    """Load a checkpoint's network, normaliser and reward scales into a policy that fits them."""
+    """Load a checkpoint's networks, normalisers and reward scales into the policies of a run."""
+    policies, entries = policy.all_policies, saved_policies(checkpoint)
+    if len(policies) != len(entries):
+        raise ConfigError(
+            f"the env's agents need {len(policies)} policies, but {len(entries)} were saved"
+        )
+    for each, entry in zip(policies, entries, strict=True):
+        _load_entry(each, entry)
+
+
+def _load_entry(policy: Policy, checkpoint: dict[str, Any]) -> None:
     found = policy.observation_space, policy.action_space
     saved = [space_from_data(checkpoint[name]) for name in ("observation_space", "action_space")]
     if difference := space_difference(found, (saved[0], saved[1]), policy.config.network):

@@ -9,7 +9,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from ppo.arrays import Array, first
+from ppo.arrays import Array, ArrayDict, first
 from ppo.config.keys import ConvLayer
 from ppo.errors import ConfigError, PPOError
 from ppo.policy.distributions import Distribution
@@ -191,7 +191,7 @@ class ActorCritic(nn.Module):
         """
         recall = RecurrentState(memory) if isinstance(memory, torch.Tensor) else memory
         if self.has_own_forward:
-            output = self.checked_output(states, masks, recall)
+            output = self.checked_output(_with_blank_state(states, self.spec), masks, recall)
             return output.distribution, output.memory
         features, entities, after = self._features(states, recall, critic)
         distribution = run_head(self.action_head, features[0], entities)
@@ -356,6 +356,20 @@ def overrides_action_head(network: ActorCritic) -> bool:
     if method is ActorCritic.build_action_head or not inspect.isfunction(method):
         return False
     return "entity_sizes" in inspect.signature(method).parameters
+
+
+def _with_blank_state(states: Array, spec: NetworkSpec) -> Array:
+    """Put zeros in the place of a game's shared state if that is missing, as it is in play."""
+    if spec.seat is None or spec.seat.state_space is None:
+        return states
+    given, parts = first(states), {}
+    for name, part in spec.preprocessor.parts.items():
+        if name in states:
+            parts[name] = states[name]
+        else:
+            dtype = torch.float32 if name in spec.converted_parts else part.dtype
+            parts[name] = given.new_zeros((*given.shape[:2], *part.stored_shape), dtype=dtype)
+    return ArrayDict(parts)
 
 
 def _checked_head(network: ActorCritic) -> nn.Module:

@@ -217,9 +217,10 @@ class RewardScaler(nn.Module):
     ) -> torch.Tensor:
         """Learn from one rollout and return its scaled rewards. All are [time, env]."""
         terms, goes_on = rewards.double() * valid, ~ended
-        terms[0].add_(self.returns, alpha=self.gamma)
+        terms[0] = torch.where(valid[0], terms[0].add(self.returns, alpha=self.gamma), self.returns)
         # These sums run towards the past: step t takes over from t - 1, if its episode went on.
-        decays = self.gamma * goes_on.roll(1, 0).double()
+        goes_on_before = goes_on.roll(1, 0).double()
+        decays = torch.where(valid, self.gamma * goes_on_before, goes_on_before)
         returns = discounted_sums(terms.flip(0), decays.flip(0)).flip(0)
         self.returns.copy_(returns[-1] * goes_on[-1])
         with self.moments.pooling(self._ranks):

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any, Self
 
+import numpy as np
 import torch
 from gymnasium import spaces
 from torch import nn
@@ -18,6 +19,7 @@ from ppo.policy.memory import RecurrentState
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import FrameNormalizers, ObservationNormalizer, PartNormalizers
 from ppo.policy.probabilities import probability_table
+from ppo.policy.seat_view import STATE_KEY
 from ppo.policy.spec import NetworkSpec
 from ppo.spaces.actions import ActionDecoder
 from ppo.spaces.bounds import bound_limit
@@ -47,6 +49,10 @@ class Policy(nn.Module):
         self.action_repeat = spec.config.env.action_repeat
         self.preprocessor = spec.preprocessor
         self.network = network
+        self.seat = spec.seat
+        # In a game: all policies of the run by name, this one included, and whom this one acts for.
+        self.players: dict[str, Policy] = {}
+        self._identity: int | None = None
         self.normalizer: ObservationNormalizer | PartNormalizers | None = None
         self.part_normalizers = {name: _normalizer(spec, name) for name in spec.normalized_parts}
         if spec.config.ppo.normalize_observations:
@@ -67,7 +73,8 @@ class Policy(nn.Module):
         self._value_parts = list(dict.fromkeys([*self.needed_parts, *spec.parts_seen_by("value")]))
         own_frames = self.markov_length > 1 and self._value_parts != self.needed_parts
         own_memory = network.memory is not None and network.value_body is not None
-        self._critic_has_own_past = (own_frames or own_memory) and not network.has_own_forward
+        acting_runs_critic = network.has_own_forward and self._value_parts == self.needed_parts
+        self._critic_has_own_past = (own_frames or own_memory) and not acting_runs_critic
         self._follows_critic = False  # it slows `act` down, so only a call of `value` turns it on
         self.reset()
         self.eval()
@@ -81,9 +88,56 @@ class Policy(nn.Module):
     @property
     def needed_parts(self) -> list[str]:
         """The parts of an observation that acting reads."""
-        if self.network.has_own_forward:
+        seen = self.network.spec.parts_seen_by("policy")
+        if not self.network.has_own_forward:
+            return seen
+        if self.seat is None:
             return list(self.layout.parts)
-        return self.network.spec.parts_seen_by("policy")
+        return [name for name in self.layout.parts if name in seen or not self.seat.is_state(name)]
+
+    @property
+    def player(self) -> str | None:
+        """The policy's name if its run has several, and else None."""
+        return self.seat.name if self.seat is not None and len(self.players) > 1 else None
+
+    @property
+    def all_policies(self) -> list["Policy"]:
+        """Every policy of the run: the `players` of a game, or else this one alone."""
+        return list(self.players.values()) or [self]
+
+    def playing(self, player: str | None) -> "Policy":
+        """Return the run's policy for one agent of a game, with a past of its own.
+
+        `player` is the agent's id or its policy's name. With None, the run must have one policy.
+        """
+        if player is None and len(self.players) < 2:
+            return self.fork()
+        if self.seat is None:
+            raise ConfigError(f"the player is {player!r}, but this run's env has a single agent")
+        seats = {name: policy.seat for name, policy in self.players.items() if policy.seat}
+        for name, seat in seats.items():
+            if str(player) in seat.agents:
+                twin = self.players[name].fork()
+                twin._identity = seat.agents.index(str(player))
+                return twin
+        if player in self.players:
+            return self.players[player].fork()
+        agents = ", ".join(agent for seat in seats.values() for agent in seat.agents)
+        problem = "several policies" if player is None else f"no player {player!r}"
+        raise ConfigError(f"this run has {problem}. Choose with player= or --player: {agents}")
+
+    @property
+    def identity(self) -> int:
+        """The place in `seat.agents` of the agent that it acts for. It warns if that is a guess."""
+        if self._identity is None:
+            self._identity = 0
+            if self.seat is not None and self.seat.knows_identity:
+                first, *others = self.seat.agents
+                warn(
+                    f"This policy is told which agent it plays, and acts as {first}. For "
+                    f"{', '.join(others)}, or to accept that, give player= or --player."
+                )
+        return self._identity
 
     @property
     def takes_as_is(self) -> bool:
@@ -114,7 +168,7 @@ class Policy(nn.Module):
         that is part of the observation is found there. Keys that only the critic reads may be
         left out.
         """
-        batch, single = self._layout_of(observation).batch(observation)
+        batch, single = self._packed(observation)
         masks = self._masks(mask, batch, single, "act")
         if self._follows_critic and not self._lacking_for_value(batch):
             frames = self._value_frames(batch)
@@ -135,7 +189,7 @@ class Policy(nn.Module):
         `ppo.critics`, to ask about that stream instead.
         """
         scale = self._reward_scale(critic)
-        batch, single = self._layout_of(observation).batch(observation)
+        batch, single = self._packed(observation)
         if lacking := self._lacking_for_value(batch):
             raise ConfigError(
                 f"value() needs the parts that the critic reads: {', '.join(lacking)}"
@@ -215,7 +269,7 @@ class Policy(nn.Module):
         self, observation: Any, mask: Any, caller: str
     ) -> tuple[Distribution, bool]:
         """Return the distribution of the next step, and whether it is for one observation."""
-        batch, single = self._layout_of(observation).batch(observation)
+        batch, single = self._packed(observation)
         masks, frames = self._masks(mask, batch, single, caller), self.needed_frames(batch)
         past, started = self._past_for(frames)
         with preserved_torch_randomness():  # a custom network may draw
@@ -376,15 +430,17 @@ class Policy(nn.Module):
             )
         return self.reward_scales.get(critic or "", 1.0)
 
-    def _layout_of(self, observation: Any) -> Layout:
-        """Return the observations' layout, less the keys that are both missing and not needed."""
-        example = observation[0] if isinstance(observation, list) and observation else observation
-        if not self.layout.nested or not isinstance(example, Mapping):
-            return self.layout
-        needed = self.needed_parts
-        parts = self.layout.parts
-        kept = {n: s for n, s in parts.items() if n in needed or self.layout.holds(example, n)}
-        return self.layout if len(kept) == len(parts) else Layout(self.layout.join_spaces(kept))
+    def _packed(self, observation: Any) -> tuple[Array, bool]:
+        """Check and pack a user's observations. Returns the batch, and whether it was one."""
+        if self.seat is None:
+            return _given_layout(self.layout, observation, self.needed_parts).batch(observation)
+        own, state = self.seat.split(observation)
+        needed = [n for n, whole in self.seat.names_in_whole.items() if whole in self.needed_parts]
+        batch, single = _given_layout(self.seat.own_layout, own, needed).batch(own)
+        if state is None and any(map(self.seat.is_state, self.needed_parts)):
+            raise ConfigError(f"this policy reads {STATE_KEY}, so its observation needs that key")
+        identities = np.full(len(batch), self.identity)
+        return self.seat.extend(arrays.to_numpy(batch), identities, state), single
 
     def _masks(self, mask: Any, batch: Array, single: bool, caller: str) -> Array:
         """Return the checked masks, [env, entry], from `mask` or the observations; or None."""
@@ -409,6 +465,15 @@ class Policy(nn.Module):
         if (empty := form.allows_nothing(masks)).any():
             raise ValueError(f"the mask of env {empty.tolist().index(True)} allows no action")
         return masks
+
+
+def _given_layout(layout: Layout, observation: Any, needed: list[str]) -> Layout:
+    """Return the observations' layout, less the keys that are both missing and not needed."""
+    example = observation[0] if isinstance(observation, list) and observation else observation
+    if not layout.nested or not isinstance(example, Mapping):
+        return layout
+    kept = {n: s for n, s in layout.parts.items() if n in needed or layout.holds(example, n)}
+    return layout if len(kept) == len(layout.parts) else Layout(layout.join_spaces(kept))
 
 
 def require_finite_in_acting(name: str, values: Array) -> None:

@@ -8,6 +8,7 @@ import torch
 
 from ppo.config.keys import Config
 from ppo.errors import ConfigError
+from ppo.policy.seat_view import SeatView
 from ppo.spaces.branches import Branch, find_branches
 from ppo.spaces.images import ImageTransform
 from ppo.spaces.kinds import Space, is_normalizable
@@ -24,6 +25,7 @@ class NetworkSpec:
     action_space: Space  # of one env
     config: Config  # with every key settled
     options: Any  # the agent's validated `Options`
+    seat: SeatView | None = None  # in a game: whom it plays, and what its observations hold
 
     @cached_property
     def image_transform(self) -> ImageTransform:

@@ -1,11 +1,12 @@
 """Converting what a hook logs to the forms that sinks take.
 
-Each function raises a ValueError that says what is wrong, and returns nothing that shares memory
-with its argument.
+A function for one value raises a ValueError that says what is wrong, and returns nothing that
+shares memory with its argument.
 """
 
 import io
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,9 +14,23 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from ppo import arrays
+from ppo.errors import PPOError
 
 _CHANNELS = (1, 3, 4)  # gray, RGB and RGBA
 _ROUNDING = 1e-3  # how far arithmetic may carry a pixel beyond 0 or 1
+
+
+def as_numbers(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """Return an iteration's metrics as floats, or raise PPOError. None stands for not measured."""
+    converted = {}
+    for tag, value in metrics.items():
+        if value is None:
+            continue
+        try:
+            converted[str(tag)] = float(value.detach() if arrays.is_tensor(value) else value)
+        except (TypeError, ValueError, RuntimeError, OverflowError):
+            raise PPOError(f"metrics[{tag!r}] must be one number, not {value!r:.80}") from None
+    return converted
 
 
 def numbers(values: Any) -> NDArray[Any]:

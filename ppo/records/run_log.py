@@ -14,10 +14,11 @@ class RunLog:
     """Logs numbers, pictures, figures, histograms and text at the run's current step.
 
     A hook finds it as `self.run_log`. Under torchrun every rank may call it, and rank 0 writes.
+    `prefix` goes before each tag that does not join an iteration's metrics.
     """
 
-    def __init__(self, current_step: Callable[[], int]) -> None:
-        self._current_step = current_step
+    def __init__(self, current_step: Callable[[], int], prefix: str = "") -> None:
+        self._current_step, self._prefix = current_step, prefix
         self._logbook: Logbook | None = None
         self._is_closed = False
         self._queued: list[Callable[[Logbook], None]] = []  # until there is a logbook
@@ -35,7 +36,7 @@ class RunLog:
         if self._row is not None:
             self._row[tag] = number
         else:
-            self._write(lambda logbook: logbook.write_scalars({tag: number}, step))
+            self._write(lambda logbook: logbook.write_scalars({self._prefix + tag: number}, step))
 
     def picture(self, tag: str, image: Any) -> None:
         """Log a Pillow image, or an array or a tensor of bytes or of floats from 0 to 1.
@@ -43,7 +44,7 @@ class RunLog:
         It may be gray, RGB or RGBA. Its channels come last, or first where only that fits.
         """
         picture, step = self._accept("picture", tag, loggable.picture, image), self._current_step()
-        self._write(lambda logbook: logbook.show(tag, lambda: picture, step))
+        self._write(lambda logbook: logbook.show(self._prefix + tag, lambda: picture, step))
 
     def figure(self, tag: str, figure: Any) -> None:
         """Log a matplotlib figure as a picture, and close it, so that figures do not pile up."""
@@ -64,12 +65,12 @@ class RunLog:
                 f"{numbers.size:,} values at step {step:,}, which are NaN or infinite."
             )
         if finite.size:
-            self._write(lambda logbook: logbook.write_histogram(tag, finite, step))
+            self._write(lambda logbook: logbook.write_histogram(self._prefix + tag, finite, step))
 
     def text(self, tag: str, text: str) -> None:
         """Log a text. It is shown as written, and is not read as Markdown or HTML."""
         text, step = self._accept("text", tag, loggable.text, text), self._current_step()
-        self._write(lambda logbook: logbook.write_text(tag, text, step))
+        self._write(lambda logbook: logbook.write_text(self._prefix + tag, text, step))
 
     # The run itself calls the rest.
 

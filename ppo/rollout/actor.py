@@ -144,6 +144,11 @@ class Actor:
             tensors |= {"noise": self._noise.matrices, "noise_ages": self._noise.ages}
         return tensors
 
+    def load_past(self, saved: dict[str, Array]) -> None:
+        """Take over what `past` gave."""
+        for name, tensors in self.past().items():
+            send(saved[name], tensors)
+
     def _renew_copy(self) -> None:
         """Give the copy that acts the weights of the network that learns."""
         if self.network is self.policy.network:

@@ -46,6 +46,7 @@ class Rollout:
     """The steps that one iteration has collected. The next rollout reuses the tensors' memory.
 
     For Dict and Tuple observations, the observations and states are ArrayDicts of such tensors.
+    In a game, the env axis runs over seats, and the time axis over each seat's own turns.
     """
 
     # [time, env, ...]: as the envs gave them, but grayed, resized and tokenised as configured.
@@ -61,7 +62,8 @@ class Rollout:
     terminated: torch.Tensor
     # [time, env] bools: the episode was cut off, as by a time limit.
     truncated: torch.Tensor
-    # [time, env] bools: False where a step is no transition, because its env only reset or crashed.
+    # [time, env] bools: False where a step is no transition, because its env only reset or crashed,
+    # or because it only fills up the column of a seat that had fewer turns.
     valid: torch.Tensor
     # [time, env]: each env's own count of steps, from 1.
     steps: torch.Tensor
@@ -78,6 +80,11 @@ class Rollout:
     # [time, env] for each of `env.info_keys` and each critic's `info_key`: what the step's `info`
     # held, or NaN if it had no such key.
     infos: dict[str, torch.Tensor] = field(default_factory=Infos, kw_only=True)
+    # In a game: the agents of this policy. With n of them, seat i is agents[i % n] in env i // n.
+    agents: tuple[str, ...] = field(default=(), kw_only=True)
+    # [time, env]: the log-probability of each action that was chosen before the last update, and
+    # NaN elsewhere. None if there is no such action.
+    earlier_log_probs: torch.Tensor | None = field(default=None, kw_only=True, repr=False)
 
     # `score` sets these four.
     # [time, env]: the log-probability of each action.
@@ -114,7 +121,7 @@ class Rollout:
         if arrays.first(self.timeline).device == device == self.rewards.device:
             return replace(self, extras={})
         names = {member.name for member in fields(self) if member.init}
-        names -= {"extras", "infos", "observations", "viewed_parts"}
+        names -= {"agents", "extras", "infos", "observations", "viewed_parts"}
         present = [name for name in names if getattr(self, name) is not None]
         moved = {name: arrays.to_device(getattr(self, name), device) for name in present}
         newest_frames = arrays.named(moved["timeline"][:-1, :, -1])
@@ -124,13 +131,15 @@ class Rollout:
         )
         observations = arrays.take(self.observations, parts)
         infos = Infos({key: arrays.to_device(kept, device) for key, kept in self.infos.items()})
-        return type(self)(observations, **moved, viewed_parts=self.viewed_parts, infos=infos)
+        return replace(self, observations=observations, **moved, extras={}, infos=infos)
 
     def score(self, network: ActorCritic | Scorer) -> None:
         """Compute values and log-probabilities, which is far cheaper in bulk than at every step."""
         # The states after the last step are scored with the rest, on actions that are dropped.
         masks = None if self.masks is None else _repeat_last_step(self.masks)
         self._run_network(network, _repeat_last_step(self.actions), masks)
+        if (earlier := self.earlier_log_probs) is not None:
+            self.log_probs = torch.where(earlier.isnan(), self.log_probs, earlier)
 
     def revalued(self, network: ActorCritic | Scorer) -> Self:
         """Return the same steps and log-probabilities, with the values that `network` gives now."""

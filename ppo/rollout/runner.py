@@ -47,9 +47,7 @@ class EnvRunner:
         # A copy, since an env may keep or edit its action, and an engine may reuse the memory.
         actions = arrays.copy(actions if self._envs.device else arrays.to_numpy(actions))
         unless_finite(lambda: require_finite(explain(), steps, "collection"), actions)
-        began = time.perf_counter()
-        step = self._envs.step(actions)
-        self.env_seconds += time.perf_counter() - began
+        step = self._timed_step(actions)
         became_stuck = self._stuck.update(step.observations, step.started | step.ended)
         when_any(became_stuck, self._count_stuck, steps)
         if self._truncates_stuck and arrays.any_true(became_stuck):
@@ -98,6 +96,12 @@ class EnvRunner:
         self._start_from(observations, arrays.convert(state["live"], like, bool))
         self._lives = arrays.convert(state["lives"], like, float)
         self._stuck.unchanged = arrays.convert(state["unchanged"], like, int)
+
+    def _timed_step(self, actions: Array) -> Step:
+        began = time.perf_counter()
+        step = self._envs.step(actions)
+        self.env_seconds += time.perf_counter() - began
+        return step
 
     def _start_from(self, observations: Array, live: Array) -> None:
         self.live = live

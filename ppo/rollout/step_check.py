@@ -1,6 +1,6 @@
 """The checks that every env step passes, in training and in evaluation."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ppo.arrays import Array, named
@@ -60,7 +60,9 @@ def report_restarts(envs: Backend, config: Config) -> None:
         warn(f"{failure}\nIt has been replaced: restart {number} of {config.env.max_restarts}.")
 
 
-def require_finite(quantities: dict[str, Array], steps: Array, during: str) -> None:
+def require_finite(
+    quantities: dict[str, Array], steps: Array, during: str, agents: Sequence[str] = ()
+) -> None:
     """Raise NonFiniteError, with a report, if any of the named quantities is not finite."""
-    if error := nan_error(quantities, steps=steps, during=during):
+    if error := nan_error(quantities, steps=steps, during=during, agents=agents):
         raise error

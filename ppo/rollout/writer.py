@@ -31,7 +31,7 @@ def allocate_rollout(
         if name in converted:
             observations[name] = frames.new_empty((time, *frames.shape))
 
-    shape = (time, envs.num_envs)
+    shape = (time, len(states))
     flags = torch.empty(shape, dtype=torch.bool, device=envs.device)
     return Rollout(
         observations=arrays.take(timeline, iter(observations.values())),

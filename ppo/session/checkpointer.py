@@ -31,7 +31,8 @@ class Checkpointer:
 
     def checkpoint(self, training: Entries) -> dict[str, Any] | None:
         """Return the policy together with `training`, or None if its weights are not finite."""
-        if not all(parameter.isfinite().all() for parameter in self._policy.parameters()):
+        weights = (weight for policy in self._policy.all_policies for weight in policy.parameters())
+        if not all(weight.isfinite().all() for weight in weights):
             return None
         return policy_to_data(self._policy) | {"training": training}
 

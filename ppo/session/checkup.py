@@ -37,6 +37,7 @@ class Checkup(SavedPart):
         self._features: dict[str, str] = {}  # the worst feature of each gauge, by its tag
         self._history = History(from_scratch=not parts.config.starts_trained)
         self._findings: list[dict[str, Any]] = []
+        self._player = parts.policy.player
 
     def measure(self, rollout: Rollout) -> dict[str, float]:
         """Return further metrics of the iteration's rollout, over all ranks."""
@@ -54,14 +55,14 @@ class Checkup(SavedPart):
         metrics[_CONSTANT] = self._constant.count()
         return metrics
 
-    def examine(self, metrics: Mapping[str, float], logbook: Logbook) -> bool:
-        """Take all metrics of an iteration, and return whether there is a new finding."""
-        is_due = self._history.add(metrics, self._progress.steps)
-        return is_due and self._report(logbook, is_over=False)
+    def examine(self, metrics: Mapping[str, float], logbook: Logbook) -> None:
+        """Take all metrics of an iteration, and report what they newly show."""
+        if self._history.add(metrics, self._progress.steps):
+            self._report(logbook, is_over=False)
 
-    def conclude(self, logbook: Logbook) -> bool:
-        """Make the findings that only the end of a run can show. Return whether there are any."""
-        return self._report(logbook, is_over=True)
+    def conclude(self, logbook: Logbook) -> None:
+        """Make the findings that only the end of a run can show."""
+        self._report(logbook, is_over=True)
 
     def warn_of_unseen_info_keys(self, is_over: bool) -> None:
         """Name the keys that no `info` has held: a critic's early, and all at the run's end."""
@@ -76,13 +77,10 @@ class Checkup(SavedPart):
             for key in sorted(unseen.intersection(self._config.env.info_keys)):
                 warn(f"env.info_keys names {key!r}, but no step's info held it.")
 
-    def closing_lines(self) -> list[str]:
-        """Return what the closing summary says of the findings."""
-        return [f"Finding at step {each['step']:,}: {each['message']}" for each in self._findings]
-
-    def facts(self) -> dict[str, Any]:
-        """Return the entries for run.json."""
-        return {"findings": self._findings}
+    @property
+    def findings(self) -> list[dict[str, Any]]:
+        """The name, step and message of each finding so far."""
+        return self._findings
 
     def save(self, mid_iteration: bool) -> Entries:
         state = {
@@ -127,14 +125,16 @@ class Checkup(SavedPart):
                 gauges[tag], self._features[tag] = found
         return gauges
 
-    def _report(self, logbook: Logbook, is_over: bool) -> bool:
+    def _report(self, logbook: Logbook, is_over: bool) -> None:
         features = self._features | {_CONSTANT: self._constant.describe()}
         seen = Evidence(self._history, self._config, is_over, self._time_limit, features)
         found = new_findings(seen, known=[finding["name"] for finding in self._findings])
         step = self._progress.steps
         for name, message in found.items():
+            tag = f"findings/{name}"
+            if self._player is not None:
+                tag, message = f"players/{self._player}/{tag}", f"For {self._player}: {message}"
             self._findings.append({"name": name, "step": step, "message": message})
-            logbook.write_text(f"findings/{name}", message, step)
+            logbook.write_text(tag, message, step)
             if self._ranks.leads:
                 warn(message)
-        return bool(found)

@@ -35,12 +35,16 @@ def save_policy(parts: Parts, name: str | PathLike[str]) -> Path:
 
 
 def export(
-    parts: Parts, name: str | PathLike[str], format: str | None, opset: int | None, float32: bool
+    parts: Parts,
+    name: str | PathLike[str],
+    format: str | None,
+    options: ExportOptions,
+    player: str | None,
 ) -> Path:
     """Write the policy as `ppo export` does."""
     path = output_path(name)
     if parts.ranks.leads:
-        export_policy(parts.policy, path, format, ExportOptions(opset, float32))
+        export_policy(parts.policy.playing(player), path, format, options)
     return path
 
 
@@ -58,6 +62,6 @@ def record_video(
             clip = film(evaluator, config, *settings)
         else:
             evaluator.close()  # the env that draws takes the place of its envs
-            clip = record_clip(parts.policy, config, evaluator.source, *settings)
+            clip = record_clip(evaluator.policy, config, evaluator.source, *settings)
     write_atomically(path, clip.gif())
     return path

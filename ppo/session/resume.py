@@ -15,7 +15,7 @@ from ppo.config.policy_keys import require_same_policy
 from ppo.config.schedule_keys import is_trainable
 from ppo.config.traits import FixedOnceBegun, keys_with, value_at
 from ppo.errors import ConfigError
-from ppo.policy.loading import load_weights
+from ppo.policy.loading import load_weights, saved_policies
 from ppo.records.checkpoints import checkpoint_path, is_shared_folder, load_checkpoint
 from ppo.records.run_folder import RunFolder
 from ppo.session.checkpointer import state_of_rank
@@ -48,8 +48,14 @@ class SavedRun:
         """Restore the weights and the counters. The rest waits until training begins."""
         if self.checkpoint is not None:
             load_weights(parts.policy, self.checkpoint)
-            parts.progress.steps = self.checkpoint["training"]["steps"]
-            parts.progress.iteration = self.checkpoint["training"]["iteration"]
+            for fellow, entry in zip(
+                parts.fellows, saved_policies(self.checkpoint)[1:], strict=True
+            ):
+                with fellow.config.origin.locating():
+                    _refuse_changes(fellow.config, load_config(entry["config"]))
+            for own in parts, *parts.fellows:
+                own.progress.steps = self.checkpoint["training"]["steps"]
+                own.progress.iteration = self.checkpoint["training"]["iteration"]
             parts.evaluator.restore(self.checkpoint["training"])
             if state_of_rank(self.checkpoint, parts.ranks)["env_changes"]["changes"]:
                 parts.training_envs.latest_at_resume = parts.training_envs.log.latest

@@ -16,9 +16,10 @@ from ppo.optim.scheduled_values import ScheduledValues
 from ppo.policy.network import ActorCritic
 from ppo.policy.normalizers import RewardScaler
 from ppo.records.serialization import from_plain, to_plain
-from ppo.rollout.collector import Collector
+from ppo.rollout.base_collector import BaseCollector
 from ppo.rollout.critics import Critics
 from ppo.rollout.horizon import Horizon
+from ppo.seats.collector import GameCollector
 from ppo.session.saved_changes import SavedEnvChanges
 from ppo.session.saved_part import Entries, Resumption, SavedPart
 from ppo.subclassing.attributes import AgentAttributes
@@ -31,7 +32,26 @@ from ppo.update.progress import Progress
 
 def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> list[SavedPart]:
     """List all that is saved beside the policy, in the order in which it is restored."""
-    engines = [learner.engine, parts.collector.actor.engine]
+    return [
+        *_learning_state(parts, learner, attributes),
+        SavedEnvChanges(parts.training_envs, attributes.names),
+        SavedSnapshots(parts.collector),
+        SavedEnvs(parts.collector, parts.reward_scaler, parts.critics),
+        *_engine_state(parts, learner),
+        SavedRandomStates(),  # last, since restoring the others may draw numbers
+    ]
+
+
+def fellow_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> list[SavedPart]:
+    """List what a further policy of a game saves. The envs are saved with the first."""
+    return [
+        *_learning_state(parts, learner, attributes),
+        SavedRunningReturns([parts.reward_scaler, *parts.critics.scalers.values()]),
+        *_engine_state(parts, learner),
+    ]
+
+
+def _learning_state(parts: Parts, learner: Learner, attributes: AgentAttributes) -> list[SavedPart]:
     return [
         SavedProgress(parts.progress),
         SavedRewardMoments(parts.reward_scaler, parts.critics),
@@ -40,12 +60,15 @@ def saved_parts(parts: Parts, learner: Learner, attributes: AgentAttributes) -> 
         SavedOptimizer(learner.gradient_step.optimizer, learner.learning_rates, learner.modules),
         SavedSchedules(parts.scheduled, parts.policy.network),
         SavedAttributes(attributes, learner.modules),
-        SavedEnvChanges(parts.training_envs, attributes.names),
-        SavedEnvs(parts.collector, parts.reward_scaler, parts.critics),
+    ]
+
+
+def _engine_state(parts: Parts, learner: Learner) -> list[SavedPart]:
+    engines = [learner.engine, parts.source.actor.engine]
+    return [
         SavedFallbacks([*engines, *parts.minor_engines]),
         SavedArithmetic(parts.hardware, engines),
         SavedOwnRandomness(parts.randomness),
-        SavedRandomStates(),  # last, since restoring the others may draw numbers
     ]
 
 
@@ -195,7 +218,7 @@ class SavedAttributes(SavedPart):
 class SavedEnvs(SavedPart):
     """The episodes under way, and the discounted return of each, which scales the rewards."""
 
-    collector: Collector
+    collector: BaseCollector
     scaler: RewardScaler
     critics: Critics
     per_rank = True
@@ -229,6 +252,37 @@ class SavedEnvs(SavedPart):
         except NotRestorable as error:
             return str(error)
         return inexact
+
+
+@dataclass
+class SavedRunningReturns(SavedPart):
+    """The discounted return of each episode under way, for a policy whose envs another saves."""
+
+    scalers: list[RewardScaler]
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {"running_returns": [scaler.returns for scaler in self.scalers]}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        if resumption.config.env.num_envs == resumption.before.env.num_envs:
+            for scaler, saved in zip(self.scalers, state["running_returns"], strict=True):
+                scaler.returns.copy_(saved)
+        return []
+
+
+class SavedSnapshots(SavedPart):
+    """The pool of self-play. It is restored before the games, in which some snapshots play."""
+
+    def __init__(self, collector: BaseCollector) -> None:
+        self._self_play = collector.self_play if isinstance(collector, GameCollector) else None
+
+    def save(self, mid_iteration: bool) -> Entries:
+        return {} if self._self_play is None else {"self_play": self._self_play.pool_state()}
+
+    def restore(self, state: Entries, resumption: Resumption) -> list[str]:
+        if self._self_play is not None and "self_play" in state:
+            self._self_play.load_pool(state["self_play"])
+        return []
 
 
 @dataclass

@@ -8,20 +8,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
-import torch
-
 from ppo.assembly.parts import Parts
 from ppo.diagnostics.markov_image import draw_inputs
 from ppo.errors import NonFiniteError, PPOError, WriteError, warn
 from ppo.evaluation.result import Evaluation
 from ppo.records.checkpoints import DamagedCheckpointError, checkpoint_path, read_checkpoint
 from ppo.records.logbook import Logbook
+from ppo.records.loggable import as_numbers
 from ppo.records.run_folder import RunFolder
 from ppo.records.sinks.terminal import ProgressDisplay
 from ppo.rollout.buffer import Rollout
 from ppo.session import summary
 from ppo.session.checkpointer import Checkpointer, state_of_rank
 from ppo.session.checkup import Checkup
+from ppo.session.fellows import Fellows, Trainee, learning_metrics
 from ppo.session.pieces import Interludes, Pieces
 from ppo.session.pretraining import pretrain
 from ppo.session.resume import SavedRun
@@ -31,7 +31,6 @@ from ppo.session.validation import Validator
 from ppo.subclassing.attributes import AgentAttributes
 from ppo.system.shell import shell_word
 from ppo.system.signals import Interrupted, Signals
-from ppo.update.learner import Learner
 
 STARTING_PATIENCE = 3.0  # seconds that the evaluation before training may take
 
@@ -120,17 +119,19 @@ class Session:
             SavedEnvChanges(envs, attributes.names).repeat_setup(state, saved.config, self._config)
         envs.stage = "start"
 
-    def begin(self, learner: Learner, attributes: AgentAttributes) -> None:
+    def begin(self, first: Trainee, *others: Trainee) -> None:
         """Restore a resumed run, open the logs, and save and score the starting point."""
         parts, saved, steps = self._parts, self._saved, self._progress.steps
-        self._learner = learner
+        self._learner = learner = first.learner
         parts.training_envs.stage = "training"
-        self._checkup = Checkup(parts)
-        state = [self._checkup, *saved_parts(parts, learner, attributes)]
+        self._checkup, self._fellows = Checkup(parts), Fellows(first, others)
+        self._checkups = [self._checkup, *self._fellows.checkups]
+        state = [self._checkup, self._fellows, *saved_parts(parts, learner, first.attributes)]
         self._checkpointer = Checkpointer(parts.policy, state, self._ranks)
         training, inexact = None, []
         if saved is not None and saved.checkpoint is not None:
             training = saved.checkpoint["training"]
+            self._fellows.note_saved_configs(saved.checkpoint)
             inexact = self._checkpointer.restore(saved.checkpoint, saved.config, self._config)
         if inexact and self._ranks.leads:
             warn(f"The resume is inexact: {'; '.join(inexact)}.")
@@ -141,6 +142,8 @@ class Session:
         self.has_begun, self._steps_before = True, steps
         self._cleanup.callback(parts.run_log.close)
         parts.run_log.open(logbook)
+        self._cleanup.callback(self._fellows.close)
+        self._fellows.open(logbook)
         header = summary.header(parts, learner.engine, self.run_dir)
         if saved is not None:
             best = self._ranks.from_rank0(lambda: logbook.take_over(saved.fell_back))
@@ -170,30 +173,32 @@ class Session:
         """Set the envs' scheduled attributes, and begin the iteration's row of metrics."""
         self._parts.env_schedules.apply(self._parts.scheduled.iteration)
         self._parts.run_log.begin_row()
+        self._fellows.start_iteration()
 
     def measure(self, rollout: Rollout, metrics: dict[str, float]) -> None:
         """Add the iteration's speed, schedules and episodes to the metrics of its update.
 
-        Those episodes may extend the horizon, from the next iteration on.
+        A game's further policies learn first. The episodes may extend the horizon, from the next
+        iteration on.
         """
+        self._fellows.learn()
         seconds = time.monotonic() - self._iteration_started
-        metrics["speed/steps_per_second"] = (self._progress.steps - self._steps_before) / seconds
-        metrics |= self._learner.learning_rates.metrics() | self._parts.scheduled.metrics()
-        metrics |= self._parts.env_schedules.metrics() | self._parts.critics.metrics(rollout)
-        metrics |= self._parts.collector.take_metrics()
+        common = {"speed/steps_per_second": (self._progress.steps - self._steps_before) / seconds}
+        common |= self._parts.env_schedules.metrics() | self._parts.collector.take_metrics()
+        collecting = common["speed/env_seconds"] + common["speed/acting_seconds"]
+        common["speed/update_seconds"] = seconds - collecting
+        self._common = common  # the metrics that belong to no one policy
+        metrics |= learning_metrics(self._parts, self._learner, rollout) | common
         metrics |= self._parts.horizon.metrics(self._config.ppo)
         self._watch_horizon()
-        self._parts.policy.reward_scales = self._parts.critics.scales()
         if self._progress.iteration == 1:
             self._checkup.warn_of_unseen_info_keys(is_over=False)
         metrics |= self._checkup.measure(rollout)
         self._parts.evaluator.episode_cap.note(
             self._parts.collector.longest_episode,
-            rollout.valid.numel(),
+            len(rollout.valid) * self._parts.collector.envs.num_envs,
             metrics["speed/env_seconds"],
         )
-        collecting = metrics["speed/env_seconds"] + metrics["speed/acting_seconds"]
-        metrics["speed/update_seconds"] = seconds - collecting
         metrics |= self._ranks.from_rank0(lambda: metrics)  # so that hooks decide alike
         self._unlogged = dict(metrics)
         # Until now there was nothing new to save, and a signal need not wait for a compiler.
@@ -207,7 +212,8 @@ class Session:
             inputs = self._parts.policy.picture_of(self._parts.collector.actor.peek())
             self._logbook.show("markov_state", lambda: draw_inputs(inputs), steps)
         if due or (last and every):
-            metrics |= self._validate()
+            self._common |= (scores := self._validate())
+            metrics |= scores
             self._unlogged = dict(metrics)
             target = self._config.eval.target_return
             if target is not None and metrics["eval/return"] >= target and not last:
@@ -216,8 +222,10 @@ class Session:
 
     def record(self, metrics: dict[str, float]) -> None:
         """End an iteration: log it, heed a request to stop, and save if that is due."""
-        numbers = self._log(metrics | self._parts.run_log.take_row())
-        if self._checkup.examine(numbers, self._logbook):
+        numbers, known = as_numbers(metrics | self._parts.run_log.take_row()), len(self._findings)
+        self._log(self._fellows.end_iteration(numbers, self._common, self._logbook))
+        self._checkup.examine(numbers, self._logbook)
+        if len(self._findings) > known:
             self._report("running")
         self._take_envs_back()  # from a hook's own evaluation
         self._stop_if_asked()
@@ -230,7 +238,10 @@ class Session:
     def finish(self, test: Callable[[], Evaluation]) -> None:
         """Save the final policy, and log its score on `test`, which becomes `result`."""
         steps = self._progress.steps
-        if self._checkup.conclude(self._logbook):
+        known = len(self._findings)
+        for checkup in self._checkups:
+            checkup.conclude(self._logbook)
+        if len(self._findings) > known:
             self._saved_position = None  # the checkpoint must know what has been said
         self._save_last()
         self._renew_best()
@@ -249,12 +260,17 @@ class Session:
         self._checkup.warn_of_unseen_info_keys(is_over=True)
         seconds = self._logbook.seconds
         self._display.say(f"\nTrained for {steps:,} steps in {seconds:.1f} s: {self.run_dir}")
-        for line in self._checkup.closing_lines():
-            self._display.say(line)
+        for finding in self._findings:
+            self._display.say(f"Finding at step {finding['step']:,}: {finding['message']}")
         command = f"ppo evaluate {shell_word(self.run_dir)}"
         unscored = f"none, as eval.source is none. To get one: {command}"
         self._display.say(f"Final score: {result if self._evaluates else unscored}")
         self.result = result
+        self._fellows.end_training()
+
+    @property
+    def _findings(self) -> list[dict[str, Any]]:
+        return [finding for checkup in self._checkups for finding in checkup.findings]
 
     def _watch_horizon(self) -> None:
         """Lengthen the horizon from the next iteration on, if the episodes of all ranks ask so."""
@@ -428,19 +444,11 @@ class Session:
                 return read_checkpoint(checkpoint_path(self._folder.path, "best"))
         return None
 
-    def _log(self, metrics: Mapping[str, float | None]) -> dict[str, float]:
-        numbers = {}
-        for tag, value in metrics.items():
-            if value is None:  # not measured in this iteration
-                continue
-            try:
-                numbers[str(tag)] = float(value.detach() if torch.is_tensor(value) else value)
-            except (TypeError, ValueError, RuntimeError, OverflowError):
-                raise PPOError(f"metrics[{tag!r}] must be one number, not {value!r:.80}") from None
+    def _log(self, metrics: Mapping[str, float | None]) -> None:
+        numbers = as_numbers(metrics)
         self._unlogged = None
         self._logbook.log(numbers, self._progress.steps, self._progress.iteration)
         self._display.update(self._progress.steps, numbers)
-        return numbers
 
     def _save_last(self, inexact: str | None = None) -> None:
         position = (self._progress.iteration, self._logbook.iterations)
@@ -460,5 +468,5 @@ class Session:
 
     def _report(self, status: str) -> None:
         progress = {"steps": self._progress.steps, "iterations": self._progress.iteration}
-        facts = summary.run_facts(self._parts, self._learner.engine) | self._checkup.facts()
+        facts = summary.run_facts(self._parts, self._learner.engine) | {"findings": self._findings}
         self._logbook.report(status, progress | {"best": self._validator.best} | facts)

@@ -1,6 +1,7 @@
 """Descriptions of a run: the header for people, and the facts for run.json."""
 
 import platform
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,8 @@ from ppo import __version__
 from ppo.assembly.parts import Parts
 from ppo.config.keys import Config, ConvLayer
 from ppo.engines.engine import Engine
+from ppo.envs.games.casting import find_teams
+from ppo.envs.games.lineup import lineup_of
 from ppo.envs.mask_reader import PLACES
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Policy
@@ -23,27 +26,20 @@ from ppo.system.machine import usable_cpus
 from ppo.system.shell import shell_word
 
 _EVAL_SOURCES = {"own": None, "training": "the training envs", "none": "none"}
+_MOST_AGENTS_NAMED = 6
 
 
 def header(parts: Parts, engine: Engine, folder: Path) -> dict[str, str]:
     """Return the lines that a run prints as it starts, by their labels."""
     ranks = parts.ranks.size
     env = parts.config.env
-    stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
-    repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
-    masks = f", masked by {PLACES[env.action_mask]}" if env.is_masked else ""
-    words = parts.policy.vocabulary
     lines = {
         "config": parts.config.origin.file,
         "agent": parts.config.agent,
         "env": f"{env.id} x {env.num_envs}",
         "eval env": _EVAL_SOURCES[parts.config.eval.source] or _describe_eval_env(parts.config),
-        "observations": _describe_space(parts.policy.observation_space) + stack,
-        "privileged": _describe_privileged(parts.policy),
-        "actions": _describe_space(parts.policy.action_space) + repeat + masks,
-        "vocabulary": None if words is None else f"{len(words):,} tokens",
-        "encoders": _describe_encoders(parts.policy.network),
-        "network": _describe_network(parts.policy.network),
+        **_describe_game(parts),
+        **{label: text for p in parts.policy.all_policies for label, text in _describe(p).items()},
         "critics": ", ".join(parts.config.ppo.critics),
         "pretrain": _describe_demonstrations(parts),
         "hand-over": _describe_handover(parts.policy, parts.new_env),
@@ -89,6 +85,55 @@ def run_facts(parts: Parts, engine: Engine) -> dict[str, Any]:
         "acting_engine": {"name": acting.name, "reason": acting.reason},
         "backend": {"name": envs.name, "reason": envs.reason},
     }
+
+
+def _describe_game(parts: Parts) -> dict[str, str | None]:
+    """Return the header's lines on a game's agents, and on whom they play against."""
+    if (lineup := lineup_of(parts.collector.envs.action_space)) is None:
+        return {}
+    keys, evaluation = parts.config.env.agents, parts.config.eval
+    how = "take turns" if lineup.takes_turns else "act at once"
+    lines: dict[str, str | None] = {"agents": f"{_listed(lineup.agents)} {how}"}
+    if keys.critic == "shared":
+        state = "all observations" if lineup.state_space is None else "state()"
+        lines["critic"] = f"shared: it reads {state}"
+    if evaluation.has_opponent or keys.self_play is not None:
+        lines["teams"] = " against ".join(map(_listed, find_teams(lineup, keys).values()))
+    if (pool := keys.self_play) is not None:
+        lines["self-play"] = (
+            f"{1 - pool.latest_share:.0%} of the games against the latest {pool.snapshots} "
+            f"snapshots, one every {pool.every:,} steps"
+        )
+    return lines | {"opponent": evaluation.opponent if evaluation.has_opponent else None}
+
+
+def _listed(agents: Sequence[str]) -> str:
+    if len(agents) <= _MOST_AGENTS_NAMED:
+        return ", ".join(agents)
+    return f"{agents[0]}, ..., {agents[-1]} ({len(agents)} agents)"
+
+
+def _describe(policy: Policy) -> dict[str, str | None]:
+    """Return the header's lines on one policy. With several, its name begins each label."""
+    env, words, seat = policy.config.env, policy.vocabulary, policy.seat
+    stack = f", stacks of {env.markov_length}" if env.markov_length > 1 else ""
+    repeat = f", each played {env.action_repeat} times" if env.action_repeat > 1 else ""
+    masks = f", masked by {PLACES[env.action_mask]}" if env.is_masked else ""
+    shared = None
+    if seat is not None and len(seat.agents) > 1:
+        told = "told" if seat.knows_identity else "not told"
+        shared = f"one for {_listed(seat.agents)}, {told} which it plays (env.agents.identity)"
+    lines = {
+        "policy": shared,
+        "observations": _describe_space(policy.observation_space) + stack,
+        "privileged": _describe_privileged(policy),
+        "actions": _describe_space(policy.action_space) + repeat + masks,
+        "vocabulary": None if words is None else f"{len(words):,} tokens",
+        "encoders": _describe_encoders(policy.network),
+        "network": _describe_network(policy.network),
+    }
+    prefix = "" if policy.player is None else f"{policy.player} "
+    return {prefix + label: text for label, text in lines.items()}
 
 
 def _describe_eval_env(config: Config) -> str:

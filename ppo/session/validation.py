@@ -11,8 +11,9 @@ from ppo.errors import warn
 from ppo.evaluation.evaluator import Evaluator, OutOfTime
 from ppo.evaluation.result import Evaluation
 from ppo.evaluation.video import film, record_clip
+from ppo.policy.loading import saved_policies
 from ppo.records.gif import Clip
-from ppo.rollout.collector import Collector
+from ppo.rollout.base_collector import BaseCollector
 from ppo.system.ranks import Ranks
 from ppo.system.seeding import Stream, derive_seed
 
@@ -27,7 +28,7 @@ class Validator:
     """
 
     def __init__(
-        self, evaluator: Evaluator, collector: Collector, config: Config, ranks: Ranks
+        self, evaluator: Evaluator, collector: BaseCollector, config: Config, ranks: Ranks
     ) -> None:
         self._evaluator, self._collector = evaluator, collector
         self._config, self._ranks = config, ranks
@@ -80,7 +81,7 @@ class Validator:
         if self.best is None or not is_stale:
             return None
         before, checkpoint = self.best, read_best()  # which only rank 0 gets
-        result = self._ranks.from_rank0(lambda: checkpoint and self._score(checkpoint["policy"]))
+        result = self._ranks.from_rank0(lambda: checkpoint and self._score(checkpoint))
         if not result:  # the file is gone, so the next policy takes its place
             self.best = None
             return None
@@ -113,16 +114,21 @@ class Validator:
         else:  # its rivals must be allowed to play as long
             self._evaluator.episode_cap.note(max(result.lengths))
 
-    def _score(self, weights: dict[str, Any]) -> Evaluation:
-        """Score other weights of the policy, and leave it and the training envs as they were."""
-        policy, shares_envs = self._evaluator.policy, self._evaluator.borrowed is not None
-        current = copy.deepcopy(policy.state_dict())
+    def _score(self, checkpoint: dict[str, Any]) -> Evaluation:
+        """Score a checkpoint's weights, and leave the policies and training envs as they were."""
+        policies, shares_envs = (
+            self._evaluator.policy.all_policies,
+            self._evaluator.borrowed is not None,
+        )
+        current = [copy.deepcopy(policy.state_dict()) for policy in policies]
         try:
-            policy.load_state_dict(weights)
+            for policy, entry in zip(policies, saved_policies(checkpoint), strict=True):
+                policy.load_state_dict(entry["policy"])
             with self._collector.undisturbed() if shares_envs else nullcontext():
                 return self._evaluator.validate()
         finally:
-            policy.load_state_dict(current)
+            for policy, weights in zip(policies, current, strict=True):
+                policy.load_state_dict(weights)
 
     def _record(self, config: Config) -> Clip:
         seed, evaluator = derive_seed(config.run.seed, Stream.VALIDATION), self._evaluator

@@ -51,6 +51,7 @@ class AgentAttributes:
         self._constructed: dict[str, Any] | None = None
         self._constructed_names: set[str] = set()
         self._from_script: set[str] = set()
+        self._added_by_script: set[str] = set()  # also those that cannot be saved
         self._observers: set[str] = set()  # hooks that a script or a sweep has set, to watch a run
         self._initial: dict[str, Any] = {}
         self._initial_names: set[str] = set()
@@ -62,6 +63,11 @@ class AgentAttributes:
     def names(self) -> Names:
         """The names under which the user's classes and functions are saved."""
         return self._names
+
+    @property
+    def set_by_script(self) -> set[str]:
+        """The attributes that a script has set between the constructor and `train`, less hooks."""
+        return (self._from_script | self._added_by_script) - set(HOOKS)
 
     def note_constructed(self) -> None:
         """Remember the attributes as the constructor has left them."""
@@ -76,6 +82,7 @@ class AgentAttributes:
             if isinstance(attributes.get(name), FunctionType | MethodType):
                 self._observers.add(name)
         if before is not None:
+            self._added_by_script = attributes.keys() - self._constructed_names
             now = self._snapshot().saved
             self._from_script = {name for name in now if not _same_entry(name, now, before)}
 

@@ -86,6 +86,7 @@ def _require_finite(rollout: Rollout, quantities: dict[str, torch.Tensor]) -> No
         envs=torch.arange(rollout.valid.numel()) % rollout.valid.shape[1],
         steps=rollout.steps.flatten().cpu(),
         during="advantage estimation",
+        agents=rollout.agents,
     )
     assert error is not None
     raise error

@@ -12,7 +12,15 @@ from ppo.subclassing.reflection import fields_of
 
 _MANGLED = "_PPO__"  # what Python makes of `self.__name` inside the class PPO
 _PRIVATE_PARTS = ("parts", "progress", "ranks", "learner", "modules", "attributes", "session")
-_PRIVATE_DATA = ("arguments", "saved_run", "samples", "has_samples")
+_PRIVATE_DATA = (
+    "arguments",
+    "saved_run",
+    "samples",
+    "has_samples",
+    "call",
+    "lent_parts",
+    "fellows",
+)
 PRIVATE = frozenset(_MANGLED + name for name in (*_PRIVATE_PARTS, *_PRIVATE_DATA))
 # The attributes that the manual reserves. So it does the methods of PPO.
 RESERVED = (
@@ -20,7 +28,15 @@ RESERVED = (
     *("optimizer", "device", "steps", "iteration", "run_dir"),
 )
 # PPO has these too, but a subclass or a mixin may use them for something else.
-_YIELDING = ("save", "export", "record_video", "compute_critic_rewards", "training_envs", "run_log")
+_YIELDING = (
+    "save",
+    "export",
+    "record_video",
+    "compute_critic_rewards",
+    "training_envs",
+    "run_log",
+    "players",
+)
 _UNSAVED = f"{_MANGLED}unsaved"
 HOOKS = ("on_train_start", "on_iteration_start", "on_iteration_end", "on_train_end")
 
@@ -78,6 +94,10 @@ class Namespace:
             for name, view in vars(kind).items():
                 if isinstance(view, PartView) and (part := view.find(self.owner)) is not None:
                     objects[f"PPO.{name}"] = part
+        players: Any = objects.get("PPO.players", {})
+        for name, fellow in players.items():
+            if fellow is not self.owner:
+                objects[f"PPO.players[{name!r}]"] = fellow
         return objects
 
     def framework_settings(self) -> dict[str, Any]:

@@ -18,6 +18,7 @@ _PACKAGES = {
     "mlflow": "mlflow",
     "mujoco": '"gymnasium[mujoco]"',
     "onnx": "onnx onnxruntime onnxscript",
+    "pettingzoo": "pettingzoo mpe2",
     "playground": "playground",
     "plot": 'matplotlib "gymnasium[classic-control]"',
     "sweep": "optuna",

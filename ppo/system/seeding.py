@@ -25,6 +25,7 @@ class Stream(IntEnum):
     SURVEY = 5  # the episodes whose text makes the vocabulary
     GLOBAL = 6  # the global generators, from which a subclass and an env may draw
     CLONING = 7  # which demonstrations are held out, and the order of the others
+    OPPONENTS = 8  # which snapshot a game of self-play gets, and on which side
 
 
 def derive_seed(seed: int, stream: Stream) -> int:

@@ -68,7 +68,8 @@ class UpdateReview:
             error = _diagnose(rollout, batch, output, last, during)
         self._raise_on_all_ranks(error)
 
-        self._check_first_ratio(float(log["update/approx_kl"][0]))
+        if rollout.earlier_log_probs is None:  # or else some ratios rightly differ from 1
+            self._check_first_ratio(float(log["update/approx_kl"][0]))
         means = np.array(list(log.values()))[:, : index + 1].mean(1)
         metrics = dict(zip(log, means.tolist(), strict=True))
         metrics["update/epochs"] = applied / epochs.shape[1]
@@ -153,4 +154,5 @@ def _diagnose(
         envs=(batch.indices % rollout.valid.shape[1]).cpu(),
         steps=rollout.steps.flatten()[batch.indices].cpu(),
         during=during,
+        agents=rollout.agents,
     )

@@ -47,6 +47,7 @@ class EnvFacts:
     box_actions: int = 1  # how many numbers of an action belong to a Box
     features: int = 1  # how many numbers an observation has
     camera_sides: tuple[int, ...] = ()  # the heights and widths of the large images
+    samples_per_step: int = 1  # of one env: the number of a policy's agents that act at once
 
     @property
     def large_images(self) -> bool:
@@ -63,10 +64,11 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         )
     config = _with_handover(_with_learning_defaults(config, facts), facts)
     ppo, network, evaluation = config.ppo, config.network, config.eval
-    if ppo.minibatch_size > config.rollout_size and chosen_size:
+    samples = config.rollout_size * facts.samples_per_step
+    if ppo.minibatch_size > samples and chosen_size:
         warn(
             f"ppo.minibatch_size ({ppo.minibatch_size}) is more than a rollout holds "
-            f"(env.num_envs x ppo.rollout_steps), so it is lowered to {config.rollout_size}."
+            f"(env.num_envs x ppo.rollout_steps), so it is lowered to {samples}."
         )
     gaussian = facts.continuous and ppo.distribution != "beta"
     config = config.replace(
@@ -74,7 +76,7 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         std=(ppo.std or DEFAULT_STD) if gaussian else None,
         sde_steps=ppo.sde_steps if gaussian else None,
         normalize_observations=facts.normalizable and ppo.normalize_observations is not False,
-        minibatch_size=min(ppo.minibatch_size, config.rollout_size),
+        minibatch_size=min(ppo.minibatch_size, samples),
     )
     length = None if network.memory is None else _sequence_length(config)
     config = config.replace("ppo", sequence_length=length)
@@ -161,7 +163,7 @@ def _with_learning_defaults(config: Config, facts: EnvFacts) -> Config:
     steps = max(samples // config.env.num_envs, _LEAST_ROLLOUT_STEPS)
     rate = ScheduleConfig(initial_value=initial)
     config = fill(config, "ppo", rollout_steps=steps, learning_rate=rate)
-    size = max(config.rollout_size // _MINIBATCHES, _LEAST_MINIBATCH)
+    size = max(config.rollout_size * facts.samples_per_step // _MINIBATCHES, _LEAST_MINIBATCH)
     return fill(config, "ppo", minibatch_size=2 ** (size.bit_length() - 1))  # rounded down
 
 

@@ -22,6 +22,7 @@ _NEUTRAL = (
     "gymnasium.core.",
     "gymnasium.utils.",
     "gymnasium.wrappers.",
+    "pettingzoo.utils.",
     "ppo.",
 )
 

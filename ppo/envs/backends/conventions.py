@@ -55,9 +55,9 @@ def unpack_step(result: Any, env: int | None) -> tuple[Any, float, bool, bool, A
     if type(info) is not dict and not isinstance(info, Mapping):
         info = {}
     if type(reward) is not float:
-        reward = float(reward) if type(reward) in _NUMBERS else _as_float(reward, env)
+        reward = float(reward) if type(reward) in _NUMBERS else as_reward(reward, _name(env))
     if type(terminated) is not bool or type(truncated) is not bool:
-        terminated, truncated = _as_bools(terminated, truncated, env)
+        terminated, truncated = as_ends(terminated, truncated, _name(env))
     return observation, reward, terminated, truncated, info
 
 
@@ -77,24 +77,26 @@ def check_count(result: Any, who: str, method: str) -> None:
         raise PPOError(f"{who} returned {_describe_result(result)}. {_RULES[method]}")
 
 
-def _as_float(reward: Any, env: int | None) -> float:
+def as_reward(reward: Any, who: str) -> float:
+    """Convert a reward to a float. `who` names its source in an error."""
     try:
         is_array = isinstance(reward, np.ndarray) or is_tensor(reward)
         return float(reward.item() if is_array else reward)
     except (TypeError, ValueError, RuntimeError, OverflowError):
-        raise _bad_reward(_name(env), reward) from None
+        raise _bad_reward(who, reward) from None
 
 
 def _bad_reward(who: str, reward: Any) -> PPOError:
     return PPOError(f"{who} returned the reward {reward!r:.80}. Make it one number.")
 
 
-def _as_bools(terminated: Any, truncated: Any, env: int | None) -> tuple[bool, bool]:
+def as_ends(terminated: Any, truncated: Any, who: str) -> tuple[bool, bool]:
+    """Convert the two flags to bools. `who` names their source in an error."""
     try:
         return _as_bool(terminated), _as_bool(truncated)
     except (ValueError, RuntimeError):
         flags = f"{terminated!r:.40} and {truncated!r:.40}"
-        raise PPOError(f"{_name(env)} returned {flags} as its ends. Make each one bool.") from None
+        raise PPOError(f"{who} returned {flags} as its ends. Make each one bool.") from None
 
 
 def _as_bool(flag: Any) -> bool:

@@ -45,6 +45,8 @@ _WITHOUT_STATE = (
 )
 # Wrappers that only watch the env.
 _WATCHERS = {"PassiveEnvChecker", "OrderEnforcing", "RecordEpisodeStatistics", "RecordVideo"}
+# Wrappers of a game that keep only what its next step or reset sets anew.
+_GAME_WRAPPERS = ("pettingzoo.utils.", "ppo.envs.games.")
 # The helpers of our own wrapper, which hold nothing of the env.
 _OUR_READERS = ("ActionRepeat._masks", "ActionRepeat._infos")
 # Simulators that a seeded reset is known to clear, and envs that build theirs anew at each reset.
@@ -65,7 +67,8 @@ def take_inventory(env: gym.Env[Any, Any]) -> Inventory:
     records = write_only_attributes(all_layers)
     for layer in all_layers:
         kind = type(layer)
-        if kind.__name__ in _WATCHERS and kind.__module__.startswith("gymnasium."):
+        is_watcher = kind.__name__ in _WATCHERS and kind.__module__.startswith("gymnasium.")
+        if is_watcher or kind.__module__.startswith(_GAME_WRAPPERS):
             continue
         for attribute, value in _variables(layer).items():
             if attribute in records:
@@ -97,6 +100,7 @@ def _variables(layer: Any) -> dict[str, Any]:
     """Return the attributes of an env or wrapper, and the outer variables that its methods use."""
     found = dict(vars(layer))
     found.pop("_cached_spec", None)
+    found.pop("_skip_agent_selection", None)  # which PettingZoo adds when the first agent leaves
     for kind in type(layer).__mro__[:-1]:
         if kind.__module__.partition(".")[0] in ("gymnasium", "typing", "ppo"):
             continue

@@ -11,7 +11,7 @@ from gymnasium.wrappers import TimeLimit
 
 from ppo import arrays
 from ppo.envs.backend import NotRestorable
-from ppo.envs.layers import find_method, layers
+from ppo.envs.layers import Adapter, find_method, layers
 from ppo.envs.making.registry import describe_failure
 
 _SCALARS = (bool, int, float, str, bytes, type(None))
@@ -27,6 +27,8 @@ class OwnState:
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         self._env = env.unwrapped
         self._savers = [layer for layer in layers(env) if _saves_itself(layer)]
+        if all(isinstance(layer, Adapter) for layer in self._savers):
+            self._savers = []  # an adapter's state is of use only together with its env's
         self._time_limits = [layer for layer in layers(env) if isinstance(layer, TimeLimit)]
 
     def __bool__(self) -> bool:

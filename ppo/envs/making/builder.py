@@ -10,7 +10,9 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorEnv
 
 from ppo.config.keys import Config
+from ppo.envs.games.adapting import as_game
 from ppo.envs.infos import InfoReader
+from ppo.envs.layers import pettingzoo_base
 from ppo.envs.making import atari, copies, inspection
 from ppo.envs.making.arguments import typed_arguments
 from ppo.envs.making.numbering import check_index_kwarg
@@ -91,7 +93,7 @@ class EnvBuilder:
         given = self._arguments_of(index)
         with self._explaining_failure(self._first_env + index):
             env = adapted(self._make(given), self._count)
-        if not isinstance(env, VectorEnv):
+        if not isinstance(env, VectorEnv) and pettingzoo_base(env) is None:
             inspection.require_gymnasium_env(env)
         if copies.is_in_use(env):  # it is left open, for the sake of its first user
             raise ConfigError(
@@ -111,7 +113,7 @@ class EnvBuilder:
                 inspection.inspect_vector_env(env, self.config)
             else:
                 with self._explaining_failure(self._first_env + index):
-                    env = self._wrap(env)
+                    env = self._wrap(env, self._first_env + index)
                 if index == 0:
                     inspection.warn_of_wrappers(env, self.config)
                     if not self._evaluating:
@@ -143,13 +145,15 @@ class EnvBuilder:
                 error.key = "env.index_kwarg"
             raise
 
-    def _wrap(self, env: Env) -> Env:
+    def _wrap(self, env: Env, number: int) -> Env:
         if self.config.env.atari:
             env = atari.preprocess(env)
         for position, wrapper in enumerate(self._wrappers):
             kwargs = self.config.env.wrappers[position].kwargs
             key = f"env.wrappers.{position}.kwargs"
             env = construct(wrapper, key, typed_arguments(kwargs, [wrapper], key), env)
+        if pettingzoo_base(env) is not None:
+            return as_game(env, self.config, number)
         if (repeat := self.config.env.action_repeat) == 1:
             return env
         infos = InfoReader(self.config) if self.config.critic_info_keys else None

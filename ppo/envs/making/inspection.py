@@ -38,7 +38,10 @@ def require_gymnasium_env(env: Any) -> None:
     """Raise a ConfigError unless `env` is one of Gymnasium's."""
     refuse_old_gym(env)
     if not isinstance(env, gym.Env):
-        raise ConfigError(f"built a {type(env).__name__}, not a gymnasium.Env", "env.id")
+        message = f"built a {type(env).__name__}, not a gymnasium.Env"
+        if hasattr(env, "possible_agents"):
+            message += ". For several agents, subclass PettingZoo's ParallelEnv or AECEnv"
+        raise ConfigError(message, "env.id")
 
 
 def inspect_vector_env(envs: VectorEnv[Any, Any, Any], config: Config) -> None:

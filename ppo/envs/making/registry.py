@@ -40,6 +40,7 @@ _SIMULATORS = (
     ("gymnasium.envs.box2d", "Box2D", "box2d"),
     ("gymnasium.envs.mujoco", "mujoco", "mujoco"),
 )
+_GAME_PACKAGES = ("pettingzoo", "mpe2")
 
 
 def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
@@ -56,6 +57,8 @@ def find_env(config: Config) -> EnvSpec | Callable[..., Any]:
     # An env in JAX would otherwise take three quarters of the GPU's memory as it starts.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     module_name, _, name = env_id.rpartition(":")
+    if (package := module_name.partition(".")[0]) in _GAME_PACKAGES:
+        require(package, "pettingzoo", env_id, "env.id")
     if module_name:
         module = import_module(module_name, "env.id", config.python_path)
         # Where a notebook's class is missing, `import_object` says how to supply it.

@@ -50,7 +50,11 @@ class ProgressDisplay:
 
     def update(self, step: int, metrics: Mapping[str, float]) -> None:
         """Take the results of an iteration, and show them unless others have just been shown."""
-        for label, tag in ("return", "train/return"), ("eval", "eval/return"):
+        for label, tag in (
+            ("return", "train/return"),
+            ("eval", "eval/return"),
+            ("eval wins", "eval/win_rate"),
+        ):
             if tag in metrics:
                 self._returns[label] = metrics[tag]
         if "return" in self._returns:

@@ -1,0 +1,1 @@
+"""PettingZoo envs, each wrapped so that a backend can step it as one Gymnasium env."""
