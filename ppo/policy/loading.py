@@ -14,7 +14,7 @@ from ppo.config.references import import_object, is_importable
 from ppo.config.section import validate
 from ppo.errors import ConfigError, warn
 from ppo.policy.network import ActorCritic
-from ppo.policy.policy import Policy
+from ppo.policy.policy import Players, Policy
 from ppo.policy.seat_view import SeatView
 from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
@@ -38,7 +38,7 @@ def saved_policies(checkpoint: dict[str, Any]) -> list[dict[str, Any]]:
 
 def link_players(policies: Sequence[Policy]) -> None:
     """Let each policy of a game know all of them, as its `players`."""
-    players = {policy.seat.name: policy for policy in policies if policy.seat is not None}
+    players = Players({each.seat.name: each for each in policies if each.seat is not None})
     for policy in policies:
         policy.players = players
 

@@ -33,6 +33,10 @@ from ppo.system.readback import unless_finite
 from ppo.system.seeding import preserved_torch_randomness
 
 
+class Players(dict[str, "Policy"]):
+    """The policies of one run in a game, by name. It is no plain dict, which a run would save."""
+
+
 class Policy(nn.Module):
     """Maps raw observations to env actions.
 
@@ -51,7 +55,7 @@ class Policy(nn.Module):
         self.network = network
         self.seat = spec.seat
         # In a game: all policies of the run by name, this one included, and whom this one acts for.
-        self.players: dict[str, Policy] = {}
+        self.players: Players = Players()
         self._identity: int | None = None
         self.normalizer: ObservationNormalizer | PartNormalizers | None = None
         self.part_normalizers = {name: _normalizer(spec, name) for name in spec.normalized_parts}

@@ -33,6 +33,10 @@ class MaskFormat:
 
     def row(self, mask: Any) -> Array:
         """Convert one env's mask: flat, as in sb3-contrib, or nested, as in Gymnasium."""
+        if type(mask) is np.ndarray and mask.shape == (self.size,) and mask.dtype.char in "?bB":
+            is_binary = not mask.tobytes().translate(None, b"\0\1")  # far quicker than NumPy
+            if is_binary:
+                return mask.astype(bool)
         return self._checked(_flatten(mask, ()), ())
 
     def rows(self, masks: Any, count: int) -> Array:

@@ -19,6 +19,7 @@ from ppo.envs.backends.conventions import explain, switch_off_checker, unpack_re
 from ppo.envs.backends.replay import ReplayLog
 from ppo.envs.backends.restoring import Entry, Restorer
 from ppo.envs.backends.simulator import open_vector
+from ppo.envs.games.lineup import lineup_of
 from ppo.envs.layers import layers
 from ppo.envs.making.builder import EnvBuilder
 from ppo.envs.making.registry import Env
@@ -73,6 +74,7 @@ class SyncBackend(Backend):
         self._build, self._first_index = build, first_index
         self._replay_limit = config.env.max_replay_steps
         self._noticed_keys = {*self._info_reader.outer_keys, MASK_KEY}
+        self._steps_games = lineup_of(self.action_space) is not None  # which give their own copies
         self._restorers: dict[int, Restorer] = {}
         self._latest: list[Any] = [None] * len(envs)  # each env's, once it has been reset
         self._applied = [0] * len(envs)  # the number of the latest change that each env has had
@@ -199,7 +201,7 @@ class SyncBackend(Backend):
             self._info_reader.read_one(info, index, self.num_envs, watched)
         if self.masks is not None and not (terminated or truncated):
             self._read_mask(index, observation, info)
-        self._latest[index] = observation = snapshot(observation)
+        self._latest[index] = observation = self._copy(observation)
         return observation, reward, terminated, truncated
 
     def _reset_one(self, index: int) -> Any:
@@ -213,8 +215,11 @@ class SyncBackend(Backend):
         self.mask_reader.settle(env, observation, info)
         if self.mask_reader.active:
             self._read_mask(index, observation, info)
-        self._latest[index] = observation = snapshot(observation)
+        self._latest[index] = observation = self._copy(observation)
         return observation
+
+    def _copy(self, observation: Any) -> Any:
+        return observation if self._steps_games else snapshot(observation)
 
     def _announce(self, index: int) -> int:
         """Record in `progress` that an env is about to be called, and return its number."""

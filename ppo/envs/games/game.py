@@ -32,6 +32,7 @@ from ppo.spaces.mask_format import MASK_KEY
 
 AgentId = Hashable  # as the env has it. Everywhere else an agent goes by its id as text
 Joint = dict[str, Any]
+_NUMBERS = {float, int, np.float64, np.float32}  # rewards that need no closer look
 
 
 class Game(Adapter, gym.Env[Joint, Joint]):
@@ -46,7 +47,8 @@ class Game(Adapter, gym.Env[Joint, Joint]):
 
     def __init__(self, env: Any, lineup: Lineup, config: Config, number: int) -> None:
         self.env, self._lineup, self._number = env, lineup, number
-        self._rows = {agent: row for row, agent in enumerate(env.possible_agents)}
+        self._ids = list(env.possible_agents)
+        self._rows = {agent: row for row, agent in enumerate(self._ids)}
         self._infos, self._warn_once = InfoReader(config), config.origin.warn_once
         self._mask_readers = _mask_readers(lineup, config)
         self._blanks = [blank_member(space) for space in lineup.observation_spaces.values()]
@@ -68,7 +70,7 @@ class Game(Adapter, gym.Env[Joint, Joint]):
         self._forget()
         self._begin_step()
         self._start(seed)
-        if not self._status[:, Column.ACTING].any():
+        if not self._acting:
             raise PPOError(
                 f"Env {self._number} has no agent to act after reset(). PettingZoo's rule: reset() "
                 "fills env.agents, and clears the terminations and truncations."
@@ -76,12 +78,10 @@ class Game(Adapter, gym.Env[Joint, Joint]):
         return self._joint(), {}
 
     def step(self, action: Joint) -> tuple[Joint, float, bool, bool, Joint]:
-        acting = self._status[:, Column.ACTING].tolist()
-        names = self._lineup.agents
-        actions = {agent: action[names[row]] for agent, row in self._rows.items() if acting[row]}
+        actions = {self._ids[row]: action[self._lineup.agents[row]] for row in self._acting}
         self._begin_step()
         self._play(actions)
-        is_over = not self._status[:, Column.ACTING].any()
+        is_over = not self._acting
         if is_over and self._add_picture is not None:
             self._add_picture(self.render())
         return self._joint(), sum(self._status[:, Column.REWARD].tolist()), is_over, False, {}
@@ -102,7 +102,7 @@ class Game(Adapter, gym.Env[Joint, Joint]):
         self.env.close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("_status", "_observations", "_has_ended")}
+        return {name: getattr(self, name) for name in ("_acting", "_observations", "_has_ended")}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -118,14 +118,15 @@ class Game(Adapter, gym.Env[Joint, Joint]):
     def _note_reward(self, agent: AgentId, given: Any) -> float:
         """Add a reward to those of this step, and return it as a float."""
         row = self._row(agent)
-        reward = given if type(given) is float else as_reward(given, self._who(agent))
+        reward = float(given) if type(given) in _NUMBERS else as_reward(given, self._who(agent))
         if reward and self._has_ended[row]:
             self._warn_once(
                 f"Agent {agent!r} gets a reward after its episode has ended. That counts in its "
                 "score, but it cannot learn from it. Pay it on its last step, or keep it in the "
                 "game until then."
             )
-        self._status[row, Column.REWARD] += reward
+        if reward:
+            self._status[row, Column.REWARD] += reward
         return reward
 
     def _note_turn(self, agent: AgentId, observation: Any, info: Any) -> None:
@@ -141,6 +142,7 @@ class Game(Adapter, gym.Env[Joint, Joint]):
             )
         info = info if isinstance(info, Mapping) else {}
         self._status[row, Column.ACTING] = 1
+        self._acting.append(row)
         self._read_mask(agent, observation, info)
         self._keep(row, observation, info)
 
@@ -197,6 +199,7 @@ class Game(Adapter, gym.Env[Joint, Joint]):
 
     def _begin_step(self) -> None:
         count = len(self._rows)
+        self._acting: list[int] = []  # the rows of the agents whose turn comes next
         self._status = np.zeros((count, len(Column)))
         self._info = np.zeros((2, count, len(self._infos.keys)))
         self._masks = np.ones(self._lineup.mask_size, np.int8)

@@ -49,7 +49,7 @@ class Lineup:
             start = places[agent].stop
         return places
 
-    @property
+    @cached_property
     def mask_size(self) -> int:
         return max(int(place.stop) for place in self.mask_places.values())
 

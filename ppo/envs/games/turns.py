@@ -2,14 +2,23 @@
 
 import math
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from ppo.arrays import snapshot
 from ppo.envs.backends.conventions import as_reward
 from ppo.envs.games.game import AgentId, Game
+from ppo.envs.layers import layers
 from ppo.errors import PPOError
 
 _ATTRIBUTES = ("agents", "agent_selection", "rewards", "terminations", "truncations")
+# PettingZoo's wrappers that check moves, and leave the env's attributes as they are.
+_FORWARDING = {
+    "AssertOutOfBoundsWrapper",
+    "ClipOutOfBoundsWrapper",
+    "OrderEnforcingWrapper",
+    "TerminateIllegalWrapper",
+}
 _ROUNDING = 1e-4  # of a sum of rewards that the env keeps in float32
 
 
@@ -19,6 +28,11 @@ class TurnBasedGame(Game):
     Rewards are summed from `env.rewards`, move by move. What `env.last()` reports is only compared
     with that, since some envs never set it back to 0.
     """
+
+    @cached_property
+    def _board(self) -> Any:
+        """The layer to read the env's attributes from. Each wrapper that only forwards is slow."""
+        return next(each for each in layers(self.env) if type(each).__name__ not in _FORWARDING)
 
     def state_dict(self) -> dict[str, Any]:
         return super().state_dict() | {"_gathered": self._gathered, "_reported": self._reported}
@@ -31,7 +45,7 @@ class TurnBasedGame(Game):
     def _start(self, seed: int | None) -> None:
         self.env.reset(seed=seed)
         for name in _ATTRIBUTES:
-            if not hasattr(self.env, name):
+            if not hasattr(self._board, name):
                 raise PPOError(
                     f"Env {self._number} has no `{name}`. PettingZoo's rule: reset() sets "
                     f"{', '.join(_ATTRIBUTES)}, _cumulative_rewards and infos."
@@ -42,9 +56,9 @@ class TurnBasedGame(Game):
         self._find_turn([])
 
     def _play(self, actions: dict[AgentId, Any]) -> None:
-        env, before = self.env, list(self.env.agents)
-        env.step(*actions.values())
-        if not isinstance(rewards := env.rewards, Mapping):
+        before = list(self._board.agents)
+        self.env.step(*actions.values())
+        if not isinstance(rewards := self._board.rewards, Mapping):
             raise PPOError(f"env.rewards of env {self._number} must be a dict by agent.")
         for agent, reward in rewards.items():
             if reward is not None:
@@ -54,14 +68,14 @@ class TurnBasedGame(Game):
 
     def _find_turn(self, before: list[AgentId]) -> None:
         """Give finished agents their last turns, up to an agent that must choose a move."""
-        env = self.env
+        env, board = self.env, self._board
         while agents := self._end_those_gone(before):
-            agent = env.agent_selection
+            agent = board.agent_selection
             if agent not in agents:
                 raise self._breach(
                     agent, "is the agent_selection, but not in env.agents", "only those have turns"
                 )
-            terminated, truncated = self._ends(agent, env.terminations, env.truncations)
+            terminated, truncated = self._ends(agent, board.terminations, board.truncations)
             observation, info = env.observe(agent), self._info_of(agent)
             self._compare_rewards(agent)
             if not (terminated or truncated):
@@ -81,12 +95,12 @@ class TurnBasedGame(Game):
 
     def _end_those_gone(self, before: list[AgentId]) -> list[AgentId]:
         """End the agents that have left without a last turn, and return those that are left."""
-        env = self.env
-        agents = list(env.agents)
+        env, board = self.env, self._board
+        agents = list(board.agents)
         for agent in before:
             if agent in agents or self._has_ended[self._row(agent)]:
                 continue
-            terminated, truncated = self._ends(agent, env.terminations, env.truncations)
+            terminated, truncated = self._ends(agent, board.terminations, board.truncations)
             if not (terminated or truncated):
                 raise self._breach(
                     agent,
@@ -124,8 +138,8 @@ class TurnBasedGame(Game):
         )
 
     def _cumulative_rewards(self) -> Mapping[AgentId, Any]:
-        return getattr(self.env, "_cumulative_rewards", {})
+        return getattr(self._board, "_cumulative_rewards", {})
 
     def _info_of(self, agent: AgentId) -> Any:
-        infos = getattr(self.env, "infos", None)
+        infos = getattr(self._board, "infos", None)
         return infos.get(agent) if isinstance(infos, Mapping) else None
