@@ -10,6 +10,7 @@ from tests.harness import column
 
 # What a config's env needs, by the extra that its comment names.
 MODULES = {"atari": "ale_py", "box2d": "Box2D", "minigrid": "minigrid", "mujoco": "mujoco"}
+MODULES |= {"pettingzoo": "mpe2"}
 # A simulator takes minutes to start; tests/envs/simulators has those that are installed.
 SIMULATOR = re.compile("(brax|isaaclab|maniskill|mjlab|playground) extra")
 
@@ -20,7 +21,7 @@ def config_case(name):
     return pytest.param(name, marks=[pytest.mark.soak] if repeats else [])
 
 
-@pytest.mark.filterwarnings("ignore:.*were cut off")
+@pytest.mark.filterwarnings("ignore:.*were cut off", "ignore:The old environment creation API")
 @pytest.mark.parametrize("name", [config_case(name) for name in shipped_configs()])
 def test_a_shipped_config_trains_for_two_iterations(name):
     text, config = shipped_configs()[name].read_text(), load_config(name)
@@ -33,6 +34,8 @@ def test_a_shipped_config_trains_for_two_iterations(name):
     overrides += ["eval.max_episode_steps=20", "env.workers=1"]
     if config.env.atari:  # whole rollouts of these take many seconds
         overrides += ["env.num_envs=2", "ppo.rollout_steps=8", "ppo.minibatch_size=16"]
+    if "pettingzoo extra" in text:  # as do those of these
+        overrides += ["env.num_envs=16", "ppo.rollout_steps=8", "ppo.minibatch_size=64"]
     steps = 2 * load_config(name, overrides).rollout_size
     agent = PPO(load_config(name, [*overrides, f"ppo.total_steps={steps}"]))
     agent.train()

@@ -33,7 +33,6 @@ _SHARED_PPO_KEYS = ("total_steps", "rollout_steps", "defaults", "critics", "exte
 # ... and these of `env`.
 _OWN_ENV_KEYS = ("action_mask", "markov_length", "markov_padding", "grayscale", "resize")
 _SECTIONS = ("env", "network", "ppo")
-_MATCHES, _MATCHES_IN_A_SHORT_RUN, _SHORT_RUN = 100, 20, 100_000
 
 
 class Role(NamedTuple):
@@ -113,11 +112,7 @@ def _with_opponent(config: Config, survey: Survey) -> Config:
         opponent = RANDOM
     elif opponent not in OPPONENT_WORDS:
         opponent = str(Path(opponent).expanduser().resolve())
-    config = config.replace("eval", opponent=opponent)
-    if not config.eval.has_opponent:
-        return config
-    is_short = config.ppo.total_steps < _SHORT_RUN
-    return fill(config, "eval", episodes=_MATCHES_IN_A_SHORT_RUN if is_short else _MATCHES)
+    return config.replace("eval", opponent=opponent)
 
 
 def _with_settings(config: Config, name: str, settings: Mapping[str, Any]) -> Config:

@@ -618,6 +618,11 @@ class Config(Section):
         return bool(self.pretrain.data or self.run.init_from or self.origin.converting)
 
     @property
+    def is_contest(self) -> bool:
+        """Whether the policy plays against itself, so that its training return says nothing."""
+        return self.eval.has_opponent or self.env.agents.self_play is not None
+
+    @property
     def rollout_size(self) -> int:
         """The number of steps in a rollout, over all envs."""
         return self.env.num_envs * self.ppo.rollout_steps

@@ -42,15 +42,10 @@ class Evidence:
 
         A solved task also has a sure policy, a small KL and a bored critic, and is no fault.
         """
-        if not self.history.from_scratch or self.is_contest:
+        if not self.history.from_scratch or self.config.is_contest:
             return False
         scores = self.history["train/return"], self.history["train/reward_per_step"]
         return not any(score.rise > _CLEAR * score.noise for score in scores)
-
-    @property
-    def is_contest(self) -> bool:
-        """Whether the policy trains against itself, so that its training return says nothing."""
-        return self.config.eval.has_opponent or self.config.env.agents.self_play is not None
 
     @property
     def is_interrupted(self) -> bool:
@@ -244,7 +239,7 @@ def clipped_observation(seen: Evidence) -> str | None:
 
 def return_collapsed(seen: Evidence) -> str | None:
     returns = seen.history["train/return"]
-    if seen.is_contest:
+    if seen.config.is_contest:
         return None
     if returns.best is None or returns.first is None or not (recent := returns.last(5)):
         return None

@@ -124,7 +124,7 @@ class Policy(nn.Module):
                 twin = self.players[name].fork()
                 twin._identity = seat.agents.index(str(player))
                 return twin
-        if player in self.players:
+        if player is not None and player in self.players:
             return self.players[player].fork()
         agents = ", ".join(agent for seat in seats.values() for agent in seat.agents)
         problem = "several policies" if player is None else f"no player {player!r}"

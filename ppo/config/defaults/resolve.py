@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from ppo.config.defaults.contest import contest_defaults
 from ppo.config.defaults.control import control_defaults
 from ppo.config.defaults.handover import (
     fine_tuning_defaults,
@@ -62,6 +63,9 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
         config = fill(
             config, "ppo", **fine_tuning_defaults(config, facts.continuous, facts.new_env)
         )
+    if config.is_contest:
+        for section, keys in contest_defaults(config, facts.continuous).items():
+            config = fill(config, section, **keys)
     config = _with_handover(_with_learning_defaults(config, facts), facts)
     ppo, network, evaluation = config.ppo, config.network, config.eval
     samples = config.rollout_size * facts.samples_per_step

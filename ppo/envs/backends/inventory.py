@@ -52,6 +52,7 @@ _OUR_READERS = ("ActionRepeat._masks", "ActionRepeat._infos")
 # Simulators that a seeded reset is known to clear, and envs that build theirs anew at each reset.
 _CLEARED_BY_RESET = {"MjData", "ALEInterface"}
 _REBUILT_BY_RESET = {"gymnasium.envs.box2d.lunar_lander"}
+_FOR_DRAWING = {"Surface", "Font", "Clock"}  # of pygame
 # Libraries whose pickles leave out nothing but caches.
 _PICKLED_WHOLE = {"numpy", "pandas", "scipy", "torch", *sys.stdlib_module_names}
 
@@ -155,6 +156,8 @@ def _content(item: Any) -> bytes | None:
     if isinstance(item, np.ndarray | np.generic) and not item.dtype.hasobject:
         return np.asarray(item).flat[:: item.size // _MOST_NUMBERS + 1].tobytes()
     if isinstance(item, gym.Space) and not _generators_of(item):
+        return b""
+    if type(item).__module__.startswith("pygame.") and type(item).__name__ in _FOR_DRAWING:
         return b""
     is_log_file = isinstance(item, io.IOBase) and (item.closed or not item.readable())
     if isinstance(item, _WITHOUT_STATE) or type(item).__name__ in _CLEARED_BY_RESET or is_log_file:
