@@ -15,7 +15,7 @@ BLOCK = re.compile(r"```(python|yaml|sh)\n(.*?)```", re.S)
 BRIEF = ["ppo.total_steps=1", "ppo.epochs=1", "eval.every=1"]
 BRIEF += ["eval.episodes=1", "eval.test_episodes=1"]
 EXTRAS = {"tutorial": "onnxruntime", "export": "onnxruntime", "experiments": "optuna"}
-EXTRAS |= {"migrating": "stable_baselines3"}
+EXTRAS |= {"migrating": "stable_baselines3", "agents": "pettingzoo"}
 
 
 def commands_in(code):

@@ -11,7 +11,7 @@ from ppo.config.loading import config_text
 from ppo.config.traits import IsFile, keys_with
 from ppo.config.value_types import without_secrets
 from ppo.errors import ConfigError, warn
-from ppo.evaluation.evaluator import Evaluator
+from ppo.evaluation.games import evaluator_class
 from ppo.evaluation.video import record_clip
 from ppo.exporting.writing import ExportOptions, export_policy
 from ppo.policy.loading import load_with_overrides, policy_to_data
@@ -40,6 +40,11 @@ def write_hub_folder(
 ) -> Card:
     """Write the policy of the checkpoint `saved` to a new folder, whole or not at all."""
     policy, config = load_with_overrides(saved, overrides)
+    if policy.seat is not None and (policy.player is not None or policy.seat.knows_identity):
+        raise ConfigError(
+            "this run's agents need an exported file each, and a shared folder has one. Write them "
+            "with ppo export --player"
+        )
     with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         workspace = tempfile.TemporaryDirectory(prefix=".ppo-share-", dir=folder.parent)
@@ -48,7 +53,7 @@ def write_hub_folder(
         export = f"policy.{format}"
         _, *usage = export_policy(policy, draft / export, format, options)
         waits = Waits.on_stream(2, config.env.quiet)
-        with closing(Evaluator(policy, config, waits=waits)) as evaluator:
+        with closing(evaluator_class(policy)(policy, config, waits=waits)) as evaluator:
             evaluator.restore(saved["training"])
             result = evaluator.test(episodes)
         card = Card(
@@ -102,7 +107,7 @@ def _for_the_public(config: Config, secrets: list[str]) -> Config:
         data[section] = without_secrets(data[section], section, secrets)
     data["python_path"] = []
     data["run"] |= {"dir": None, "working_dir": None, "loggers": []}
-    for key in *keys_with(IsFile), "run.init_from":
+    for key in *keys_with(IsFile), "run.init_from", "eval.opponent":
         *sections, name = key.split(".")
         holder = data
         for section in sections:

@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ppo import __version__
+from ppo.config.agent_keys import RANDOM
 from ppo.config.keys import Config
 from ppo.config.reading.yaml_files import dump_yaml
 from ppo.errors import printable
+from ppo.evaluation.game_result import GameEvaluation
 from ppo.evaluation.result import Evaluation
 from ppo.records.checkpoints import SHARED_POLICY
 
@@ -92,6 +94,12 @@ def _history(config: Config, steps: int) -> str:
 
 def _remarks(result: Evaluation) -> str:
     remarks = ""
+    if isinstance(result, GameEvaluation) and result.outcomes:
+        opponent = "random moves" if result.opponent == RANDOM else "another run"
+        remarks += (
+            f" Against {opponent}, it won {result.win_rate:.0%} of them and lost "
+            f"{result.loss_rate:.0%}."
+        )
     if result.success_rate is not None:
         remarks += f" It succeeded in {result.success_rate:.0%} of them."
     if result.capped_episodes:

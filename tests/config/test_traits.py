@@ -27,10 +27,15 @@ from ppo.config.traits import keys_with
         ),
         (
             traits.FreeForm,
-            "env.kwargs env.wrappers.*.kwargs network.encoders.*.kwargs eval.env.kwargs "
+            "env.kwargs env.wrappers.*.kwargs env.agents.settings "
+            "network.encoders.*.kwargs eval.env.kwargs "
             "eval.env.wrappers.*.kwargs run.loggers.*.kwargs options",
         ),
-        (traits.UserNames, "env.schedules network.encoders ppo.critics"),
+        (
+            traits.UserNames,
+            "env.schedules env.agents.groups env.agents.settings env.agents.teams "
+            "network.encoders ppo.critics",
+        ),
     ],
 )
 def test_the_keys_with_a_trait(trait, keys):

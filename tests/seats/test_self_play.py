@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -70,11 +71,18 @@ def test_a_video_ends_with_the_last_position(champion):
         assert np.array(clip.convert("RGB")).max() == 0  # no stone is left
 
 
-def test_reports_pictures_and_shared_folders_take_a_game(champion, capsys):
+def test_reports_and_pictures_take_a_game(champion, capsys):
     assert main(["report", str(champion)]) == 0
     assert f"{read_json(champion)['final']['mean_return']:.3g}" in capsys.readouterr().out
     assert main(["show", str(champion), "-o", "state.png"]) == 0
     assert os.path.getsize("state.png")
+
+
+@pytest.mark.soak
+def test_a_shared_folder_says_how_the_policy_fared(champion):
+    assert main(["share", str(champion), "-o", "hub", "--format", "pt2"]) == 0
+    wins = read_json(champion)["final"]["win_rate"]
+    assert f"Against random moves, it won {wins:.0%}" in Path("hub/README.md").read_text()
 
 
 def first_wins(second_gets=-1):

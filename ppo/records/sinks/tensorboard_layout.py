@@ -16,7 +16,7 @@ _CHARTS = {
     "Is it learning?": {
         "Return": "(train|eval)/return",
         "Episode length": "(train|eval)/length",
-        "Success and normalised score": "(train|eval)/(success|normalized_score)",
+        "Success, wins and normalised score": "(train|eval)/(success|win_rate|normalized_score)",
     },
     "Are the updates healthy?": {
         "KL": "update/approx_kl",
