@@ -82,16 +82,20 @@ class PPOWarning(UserWarning):
     """The run can go on, but probably not as intended."""
 
 
+class IdleKeyWarning(PPOWarning):
+    """A config key has no effect on a policy."""
+
+
 def printable(text: str) -> str:
     """Escape the characters that could control a terminal, or that cannot be encoded."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
-def warn(message: str) -> None:
+def warn(message: str, kind: type[PPOWarning] = PPOWarning) -> None:
     """Issue a PPOWarning from the caller's line. It is no failure if nobody can be shown it."""
     # Python skips a standard error that is None or that fails, but not one that was closed.
     with redirect_stderr(None) if getattr(sys.stderr, "closed", False) else nullcontext():
-        warnings.warn(printable(message), PPOWarning, stacklevel=2)
+        warnings.warn(printable(message), kind, stacklevel=2)
         flush_or_mute(sys.stderr)
 
 

@@ -125,7 +125,7 @@ class PPO:
                 self.estimate(rollout)
                 metrics = retry_on_nan(self.update, rollout, rates, self.config.ppo, progress)
                 self.iteration += 1
-                session.measure(rollout, metrics)
+                session.measure(rollout, metrics)  # in which a game's further policies learn too
                 self.step_schedules(metrics)
                 session.evaluate_if_due(metrics)
                 self.on_iteration_end(metrics)

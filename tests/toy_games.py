@@ -178,6 +178,14 @@ class Doors(ParallelEnv):
         return self.observations(), rewards, True, False, None
 
 
+class Higher(Doors):
+    """Both guests name 0 or 1, and the higher number wins."""
+
+    def step(self, actions):
+        self.agents, lead = [], actions["guest_0"] - actions["guest_1"]
+        return self.observations(), {"guest_0": lead, "guest_1": -lead}, True, False, None
+
+
 class Signal(ParallelEnv):
     """The speaker sees a side and says a word. A step later the listener, who hears it, steers.
 

@@ -29,7 +29,7 @@ def build_policies(
 ) -> list[Policy]:
     """Build each role's policy, and show it the envs' first `observations`."""
     seed_everything(derive_seed(roles[0].config.run.seed, Stream.NETWORK))
-    policies = []
+    policies, names = [], [role.seat.name for role in roles if role.seat is not None]
     for place, (config, seat) in enumerate(roles):
         spec, shown = (
             NetworkSpec(envs.observation_space, envs.action_space, config, options),
@@ -44,7 +44,7 @@ def build_policies(
         check_rollout_fits(config, ranks, spec)
         policy = _new_policy(agent, spec)
         if parent is not None:
-            inherit_weights(policy, parent.of_policy(place, len(roles)))
+            inherit_weights(policy, parent.of_policy(place, names))
         take_first_look(policy, shown)
         policies.append(policy)
     link_players(policies)

@@ -19,7 +19,7 @@ from ppo.envs.backend import Backend
 from ppo.envs.games.casting import Groups, find_groups, find_teams
 from ppo.envs.games.lineup import Lineup
 from ppo.envs.quiet import holding_warnings
-from ppo.errors import ConfigError, PPOWarning, did_you_mean, warn
+from ppo.errors import ConfigError, IdleKeyWarning, PPOWarning, did_you_mean, warn
 from ppo.policy.seat_view import IDENTITY_KEY, STATE_KEY, SeatView
 from ppo.seats.joint import lineup_in
 from ppo.seats.survey import Survey, survey_games
@@ -67,17 +67,19 @@ def resolve_game(
     lineup, keys = lineup_in(envs), config.env.agents
     groups = find_groups(lineup, keys)
     _check_game_keys(keys, groups, find_teams(lineup, keys))
-    survey = Survey() if config.origin.resuming else survey_games(envs, groups)
+    survey = Survey()
+    if not config.origin.resuming:
+        survey = survey_games(envs, groups, config.ppo.total_steps)
     config = fill(_with_opponent(config, survey), "ppo", extend_horizon=False)
     if keys.identity is None:
         config = _with_agent_keys(config, identity=survey.look_alike)
 
     roles: list[Role] = []
-    notices: list[list[str]] = []
+    notices: list[list[Warning | str]] = []
     for place, (name, agents) in enumerate(groups.items()):
         own = config
         if parent is not None and place > 0:  # the run's config has inherited from the first
-            own = take_over_policy(own, parent.of_policy(place, len(groups)).config)
+            own = take_over_policy(own, parent.of_policy(place, list(groups)).config)
         own = _with_settings(own, name, config.env.agents.settings.get(name, {}))
         if roles:
             own = own.replace("ppo", rollout_steps=roles[0].config.ppo.rollout_steps)
@@ -88,7 +90,7 @@ def resolve_game(
         held: list[warnings.WarningMessage] = []
         with warnings.catch_warnings(action="always", category=PPOWarning), holding_warnings(held):
             roles.append(Role(resolve_spaces(own, envs, ranks, new_env, found), seat))
-        notices.append([str(notice.message) for notice in held])
+        notices.append([notice.message for notice in held])
     _give_notices(notices)
     return _with_differences_recorded(roles, list(groups))
 
@@ -126,9 +128,11 @@ def _with_settings(config: Config, name: str, settings: Mapping[str, Any]) -> Co
         written = current.model_dump(exclude_unset=True) | values
         checked = validate(type(current), written, f"{prefix}.{section}")
         for key in values:
+            shared, own = f"{section}.{key}", f"{prefix}.{section}.{key}"
             if not _may_differ(section, key):
-                message = f"is the same for all policies. Set {section}.{key}"
-                raise ConfigError(message, f"{prefix}.{section}.{key}")
+                raise ConfigError(f"is the same for all policies. Set {shared}", own)
+            if config.origin.is_overridden(shared) and not config.origin.is_overridden(own):
+                warn(f"The override of {shared} does not reach {name}, which has {own}.")
         config = config.replace(section, **{key: getattr(checked, key) for key in values})
     return config
 
@@ -181,19 +185,24 @@ def _with_visible_parts(config: Config, seat: SeatView) -> Config:
     return config.replace("network", **{name: x for name, x in keys.items() if x is not None})
 
 
-def _give_notices(notices: list[list[str]]) -> None:
+def _give_notices(notices: list[list[Warning | str]]) -> None:
     """Give each policy's warnings once. A key that has an effect on some policy needs none."""
-    for message in dict.fromkeys(message for own in notices for message in own):
-        if "has no effect" not in message or all(message in own for own in notices):
-            warn(message)
+    texts = [set(map(str, own)) for own in notices]
+    for text, notice in {str(notice): notice for own in notices for notice in own}.items():
+        if not isinstance(notice, IdleKeyWarning) or all(text in own for own in texts):
+            warn(text)
 
 
 def _with_differences_recorded(roles: list[Role], names: list[str]) -> list[Role]:
-    first, *others = (role.config.model_dump(include=set(_SECTIONS)) for role in roles)
+    """Put into `env.agents.settings` what the user wrote there, and what differs from the first."""
+    sections = [role.config.model_dump(include=set(_SECTIONS)) for role in roles]
+    written = roles[0].config.env.agents.settings
     settings: dict[str, Any] = {}
-    for name, own in zip(names[1:], others, strict=True):
+    for name, own in zip(names, sections, strict=True):
+        written_keys = nested(written.get(name, {}))
         for section, values in own.items():
             for key, value in values.items():
-                if value != first[section][key] and _may_differ(section, key):
+                differs = value != sections[0][section][key] and _may_differ(section, key)
+                if differs or key in written_keys.get(section, ()):
                     settings.setdefault(name, {}).setdefault(section, {})[key] = value
     return [Role(_with_agent_keys(role.config, settings=settings), role.seat) for role in roles]

@@ -1,6 +1,7 @@
 """What a new run takes over from the run that `run.init_from` names."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,12 +28,16 @@ class Parent(NamedTuple):
     checkpoint: dict[str, Any]
     config: Config
 
-    def of_policy(self, place: int, count: int) -> "Parent":
-        """Return the parent of the policy at `place`, in a run that has `count` policies."""
+    def of_policy(self, place: int, names: Sequence[str]) -> "Parent":
+        """Return the parent of the policy at `place`, among those that a run has by these names."""
         entries = saved_policies(self.checkpoint)
-        if len(entries) != count:
-            message = f"has {len(entries)} policies, but the env's agents need {count}"
-            raise ConfigError(message, "run.init_from")
+        saved = [entry["seat"]["name"] for entry in entries if "seat" in entry]
+        if max(len(saved), len(names)) > 1 and saved != list(names):
+            raise ConfigError(
+                f"has the policies {saved}, but the env's agents need {list(names)}. Keep the "
+                "agents' names, and their order in possible_agents",
+                "run.init_from",
+            )
         entry = {key: value for key, value in entries[place].items() if key != "other_players"}
         return Parent(entry, load_config(entry["config"]) if place else self.config)
 

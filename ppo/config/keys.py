@@ -558,6 +558,10 @@ class Origin:
     job: str | None = field(default=None, compare=False)  # the torchrun job and its command
     warned: set[str] = field(default_factory=set, compare=False)  # see `warn_once`
 
+    def is_overridden(self, key: str) -> bool:
+        """Whether a key was given on the command line or among the overrides, and in no file."""
+        return self.places.get(key) in ("command line", "overrides")
+
     def warn_once(self, message: str) -> None:
         """Warn, unless another env of the same run has given this warning."""
         if message not in self.warned:

@@ -26,6 +26,7 @@ class InfoReader:
         lives = [LIVES_KEY] if config.env.terminal_on_life_loss else []
         self._named = [*lives, *config.kept_info_keys]
         self._streams = set(config.critic_info_keys.values())
+        self.has_streams = bool(self._streams)
         self.keys = list(dict.fromkeys([*SUCCESS_KEYS, *self._named]))
         # The keys of `info` itself under which a watched value may lie.
         self.outer_keys = {outer for key in self.keys for outer, _ in _splits(key)} | {*self.keys}

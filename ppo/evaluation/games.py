@@ -30,8 +30,8 @@ from ppo.seats.joint import (
     check_finite,
     lineup_in,
 )
-from ppo.seats.parties import Party, Position, cast, seat_of
-from ppo.seats.scores import GameScores, group_means
+from ppo.seats.parties import Party, Position, assign_agents, seat_of
+from ppo.seats.scores import GameScores, group_means, warn_if_zero_sum
 from ppo.seats.self_play import frozen_copies
 from ppo.spaces.mask_format import RandomActions
 
@@ -50,12 +50,12 @@ class GameEvaluator(Evaluator):
     since a game without chance would otherwise be the same every time.
     """
 
-    _rivals: list[Rival] | None = None  # once they are loaded; none for a random opponent
+    _rivals: list[Rival] | None = None  # the trained opponents, once they are loaded
 
     def restore(self, training: Mapping[str, Any]) -> None:
         super().restore(training)
         if self.config.eval.opponent == SNAPSHOTS and training.get("self_play"):
-            saved = training["self_play"]["snapshots"]
+            saved = [each for each in training["self_play"]["snapshots"] if each["in_pool"]]
             self._rivals = [frozen_copies(self.policy.all_policies, s["weights"]) for s in saved]
 
     def _check_envs(self, envs: Backend) -> None:
@@ -63,20 +63,25 @@ class GameEvaluator(Evaluator):
             raise ConfigError(
                 "the evaluation env has one agent, but the policy was trained in a game"
             )
-        cast(self.policy.all_policies, lineup)
+        assign_agents(self.policy.all_policies, lineup)
         if self.config.eval.has_opponent:
             with blaming("eval.opponent"):
                 if len(find_teams(lineup, self.config.env.agents)) < 2:
                     raise ConfigError("needs two teams or more, and the env has one")
                 for rival in self._load_rivals():
-                    cast(rival, lineup)
+                    assign_agents(rival, lineup)
+            if self.config.env.action_mask == "none":
+                self.config.origin.warn_once(
+                    "env.action_mask is none, so the opponent's moves are not masked either, and "
+                    "its illegal ones count in the results."
+                )
 
     def _new_result(self, envs: Backend) -> tuple[GameScores, GameEvaluation]:
         if self.recorder is not None:
             raise ConfigError("--record needs an env with one agent")
         self._check_envs(envs)  # which may be borrowed
         lineup, settings = lineup_in(envs), self.config.eval
-        groups = cast(self.policy.all_policies, lineup)
+        groups = assign_agents(self.policy.all_policies, lineup)
         teams = find_teams(lineup, self.config.env.agents)
         result = GameEvaluation(opponent=settings.opponent if settings.has_opponent else None)
         return GameScores(envs.num_envs, lineup, groups, teams, self.config), result
@@ -101,6 +106,7 @@ class GameEvaluator(Evaluator):
                 if game.outcome is not None:
                     result.outcomes.append(game.outcome)
                     result.teams.append(names[games[game.env] % len(names)])
+        warn_if_zero_sum([game.returns for game in finished], self.config)
         result.group_returns = {name: fmean(means) for name, means in group_means(finished).items()}
 
     def _load_rivals(self) -> list[Rival]:
@@ -112,16 +118,12 @@ class GameEvaluator(Evaluator):
                 "snapshots are in the `last` checkpoint of a run with env.agents.self_play. Only "
                 "ppo evaluate plays against them, and without a video"
             )
-        self._rivals = []
-        if opponent != RANDOM:
-            try:
-                policy, _ = load_with_overrides(load_checkpoint(opponent, "last")[1], [])
-            except ConfigError:
-                self._rivals = None
-                raise
-            if policy.seat is None:
-                raise ConfigError(f"{opponent} was trained on an env with one agent")
-            self._rivals.append(policy.all_policies)
+        if opponent == RANDOM:
+            return []
+        policy, _ = load_with_overrides(load_checkpoint(opponent, "last")[1], [])
+        if policy.seat is None:
+            raise ConfigError(f"{opponent} was trained on an env with one agent")
+        self._rivals = [policy.all_policies]
         return self._rivals
 
 
@@ -143,18 +145,16 @@ class _Round:
 
     def seat(self, teams: Groups, sides: Any, rivals: list[Rival], pairings: Any) -> None:
         """Give the run one team in each env, and the others to a rival, or else to chance."""
-        members = np.array([np.isin(self._lineup.agents, agents) for agents in teams.values()])
-        self._scores.scored = members[sides]
+        members = self._lineup.membership(teams.values())
+        self._scores.scored[:] = members[sides]
         for number, rival in enumerate(rivals):
             theirs = ~members[sides] & (pairings % len(rivals) == number)[:, None]
             self._rivals.append((Party(rival, self._lineup, self._envs.num_envs), theirs))
 
     def run(self, seed: int) -> None:
         envs, play, scores = self._envs, self._play, self._scores
-        self._random_actions, keys = (
-            RandomActions(envs.action_space, seed),
-            InfoReader(self._config).keys,
-        )
+        self._random_actions = RandomActions(envs.action_space, seed)
+        keys = InfoReader(self._config).keys
         joint, fresh = envs.reset(seed), np.ones_like(scores.scored)
         patience = self._config.env.stuck.patience
         self._watches = [StuckSeats(s.own_observations(joint), patience) for s in self._seats]

@@ -103,10 +103,8 @@ def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) 
             own = load_config(entry["config"]).model_copy(update=location)
         spaces = [space_from_data(entry[name]) for name in ("observation_space", "action_space")]
         seat = SeatView.from_data(entry["seat"]) if "seat" in entry else None
-        with torch.random.fork_rng(
-            devices=[]
-        ):  # initialisation must not use up the caller's numbers
-            spec = NetworkSpec(spaces[0], spaces[1], own, options, seat)
+        spec = NetworkSpec(spaces[0], spaces[1], own, options, seat)
+        with torch.random.fork_rng(devices=[]):  # which spares the caller's random numbers
             policies.append(Policy(network_class(spec)))
     link_players(policies)
     load_weights(policies[0], data)
@@ -121,7 +119,22 @@ def load_weights(policy: Policy, checkpoint: dict[str, Any]) -> None:
             f"the env's agents need {len(policies)} policies, but {len(entries)} were saved"
         )
     for each, entry in zip(policies, entries, strict=True):
+        _require_same_agents(each, entry, is_alone=len(entries) == 1)
         _load_entry(each, entry)
+
+
+def _require_same_agents(policy: Policy, entry: dict[str, Any], is_alone: bool) -> None:
+    """Refuse weights that were another policy's, or that know the agents by other numbers."""
+    if policy.seat is None or "seat" not in entry:
+        return
+    name, agents = entry["seat"]["name"], tuple(entry["seat"]["agents"])
+    is_another = not is_alone and name != policy.seat.name
+    if is_another or (policy.seat.knows_identity and agents != policy.seat.agents):
+        raise ConfigError(
+            f"the env's agents need the policy {policy.seat.name} for "
+            f"{', '.join(policy.seat.agents)} where {name} for {', '.join(agents)} was saved. Keep "
+            "the agents' names, and their order in possible_agents"
+        )
 
 
 def _load_entry(policy: Policy, checkpoint: dict[str, Any]) -> None:

@@ -24,13 +24,13 @@ from ppo.seats.joint import Flags, blank_actions, lineup_in
 from ppo.seats.learning_seats import LearningSeats
 from ppo.seats.parties import seat_of
 from ppo.seats.runner import GameRunner
-from ppo.seats.scores import GameScores, group_means, is_zero_sum
+from ppo.seats.scores import GameScores, group_means, warn_if_zero_sum
 from ppo.seats.self_play import SelfPlay
 from ppo.system.ranks import ONE_PROCESS
 from ppo.system.seeding import Stream, derive_seed
 from ppo.system.waiting import Waits
 
-_GAMES_TO_JUDGE = 32  # that have paid a reward, before the run says that they are zero-sum
+_GAMES_TO_JUDGE = 16  # that have paid a reward, before the run says that they are zero-sum
 
 
 class GameCollector(BaseCollector):
@@ -64,6 +64,7 @@ class GameCollector(BaseCollector):
         if (settings := config.env.agents.self_play) is not None:
             policies = [actor.policy for actor in actors]
             seed = derive_seed(config.run.seed, Stream.OPPONENTS)
+            # It seats the snapshots by changing `scored`, whose agents are also those that learn.
             self.self_play = SelfPlay(settings, policies, lineup, teams, self.scores.scored, seed)
         self._unjudged: list[Array] | None = [] if config.eval.opponent == AUTO else None
         self._warned_of_stuck = False
@@ -107,7 +108,7 @@ class GameCollector(BaseCollector):
                 metrics[f"players/{name}/train/return"] = fmean(returns)
         if self.self_play is not None:
             metrics |= self.self_play.take_metrics()
-        self._warn_if_zero_sum([result.returns for result in results if result.returns.any()])
+        self._judge([result.returns for result in results if result.returns.any()])
         return metrics
 
     def _get_ready(self, steps: int) -> None:
@@ -159,19 +160,13 @@ class GameCollector(BaseCollector):
                 "env.stuck.patience."
             )
 
-    def _warn_if_zero_sum(self, returns: list[Array]) -> None:
-        """Judge once, from games of training, what the few games before it may not have shown."""
-        if self._unjudged is None:
-            return
-        self._unjudged += returns
-        if len(self._unjudged) >= _GAMES_TO_JUDGE:
-            if is_zero_sum(self._unjudged):
-                warn(
-                    "One agent's gain is the others' loss, so the mean return says nothing of the "
-                    "policy, and cannot choose `best`. Set eval.opponent=random, or none to accept "
-                    "that."
-                )
-            self._unjudged = None
+    def _judge(self, returns: list[Array]) -> None:
+        """Look once, in games of training, for what the few games before it may not have shown."""
+        if self._unjudged is not None:
+            self._unjudged += returns
+            if len(self._unjudged) >= _GAMES_TO_JUDGE:
+                warn_if_zero_sum(self._unjudged, self.config)
+                self._unjudged = None
 
     def _begin_episodes(self) -> None:
         if self.self_play is not None:

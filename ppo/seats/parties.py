@@ -33,7 +33,7 @@ def seat_of(policy: Policy) -> SeatView:
     return policy.seat
 
 
-def cast(policies: Sequence[Policy], lineup: Lineup) -> Groups:
+def assign_agents(policies: Sequence[Policy], lineup: Lineup) -> Groups:
     """Return the agents that each trained policy plays in an env, or say why they do not fit.
 
     An agent that training did not have goes to the one policy that has its spaces.
@@ -66,7 +66,7 @@ class Party:
 
     def __init__(self, policies: Sequence[Policy], lineup: Lineup, num_envs: int) -> None:
         by_name = {seat_of(policy).name: policy for policy in policies}
-        self.groups = cast(policies, lineup)
+        self.groups = assign_agents(policies, lineup)
         self._players = [
             _Player(by_name[name], Seats(lineup, seat_of(by_name[name]), agents, num_envs))
             for name, agents in self.groups.items()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppo.arrays import Array, any_true
+from ppo.config.agent_keys import AUTO
 from ppo.config.keys import Config
 from ppo.envs.backend import Step
 from ppo.envs.games.casting import Groups
@@ -41,8 +42,8 @@ class GameScores(Scorekeeper):
         shape = (num_envs, len(lineup.agents))
         self.scored = np.ones(shape, bool)
         self.results: list[GameResult] = []  # until the caller takes them
-        self._groups = {name: np.isin(lineup.agents, agents) for name, agents in groups.items()}
-        self._teams = [np.isin(lineup.agents, agents) for agents in teams.values()]
+        self._groups = dict(zip(groups, lineup.membership(groups.values()), strict=True))
+        self._teams = lineup.membership(teams.values())
         self._took_part, self.agent_returns = np.zeros(shape, bool), np.zeros(shape)
         self._agent_sums = {name: np.zeros(shape) for name in self._streams}
 
@@ -55,7 +56,8 @@ class GameScores(Scorekeeper):
         for key, values in outcome.info.items():
             given = ~np.isnan(values) & self.scored & is_counted
             if key in SUCCESS_KEYS:
-                success[key] = (given & (values > 0)).any(1).astype(float)
+                has_failed = (given & (values <= 0)).any(1)
+                success[key] = (given.any(1) & ~has_failed).astype(float)
                 self._reports_success = True
             if key in self._info:
                 self._info[key].append(values[given])
@@ -130,6 +132,15 @@ def is_zero_sum(returns: list[Array]) -> bool:
         return True
     is_constant = len(games) >= _GAMES_FOR_CONSTANT_SUM and np.ptp(sums) <= rounding
     return bool(is_constant and np.ptp(games, axis=0).max() > rounding)
+
+
+def warn_if_zero_sum(returns: list[Array], config: Config) -> None:
+    """Warn if these games are zero-sum, although the run has found no need of an opponent."""
+    if config.eval.opponent == AUTO and is_zero_sum(returns):
+        config.origin.warn_once(
+            "One agent's gain is the others' loss, so the mean return says nothing of the policy, "
+            "and cannot choose `best`. Set eval.opponent=random, or none to accept that."
+        )
 
 
 def group_means(results: list[GameResult]) -> dict[str, list[float]]:

@@ -58,7 +58,7 @@ class SelfPlay:
         seed: int,
     ) -> None:
         self._settings, self._policies, self._lineup = settings, policies, lineup
-        self._teams = np.array([np.isin(lineup.agents, agents) for agents in teams.values()])
+        self._teams = lineup.membership(teams.values())
         self._learners, self._random = learners, np.random.default_rng(seed)
         self._snapshots: dict[int, Snapshot] = {}  # by step: the pool, and older ones still in play
         self._parties: dict[int, Party] = {}  # of the snapshots in play
@@ -123,6 +123,7 @@ class SelfPlay:
             {
                 "step": step,
                 "rating": each.rating,
+                "in_pool": step in self._pool,
                 "weights": [p.state_dict() for p in each.policies],
             }
             for step, each in self._snapshots.items()

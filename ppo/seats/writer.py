@@ -37,9 +37,10 @@ class SeatWriter(RolloutWriter):
         # What is known of a turn as soon as it opens.
         names = ("timeline", "observations", "actions", "masks", "memory", "steps")
         self._opened = {n: getattr(log, n) for n in names if getattr(log, n) is not None}
-        for name, record in self._opened.items():  # so that any sample can go through the network
-            for part in arrays.named(record).values():
-                part.fill_(name == "masks")
+        for record in self._opened.values():  # so that any sample can go through the network
+            arrays.each(torch.Tensor.zero_, record)
+        if log.masks is not None:
+            log.masks.fill_(True)
         self._open_slots = np.full_like(self._seats, _NONE)
         self._gathered = np.zeros(len(self._seats))  # the rewards of each open turn
         self._carried_log_probs = torch.zeros(len(self._seats))  # of the actions in slot 0
@@ -78,11 +79,14 @@ class SeatWriter(RolloutWriter):
     def cut_off(self, seats: Flags) -> None:
         """Drop the open turns of some seats, and truncate their episodes just before those."""
         for seat in np.flatnonzero(seats & self.is_open).tolist():
-            for slot in np.flatnonzero(self._valid[:, seat])[-1:].tolist():
-                if not (self._terminated[slot, seat] or self._truncated[slot, seat]):
-                    self._truncated[slot, seat] = True
-                    place = slot * len(self._seats) + seat
-                    self._cut_at[place] = self._places(self._open_slots)[seat]
+            closed = np.flatnonzero(self._valid[:, seat]).tolist()
+            if not closed:
+                continue
+            slot = closed[-1]
+            if not (self._terminated[slot, seat] or self._truncated[slot, seat]):
+                self._truncated[slot, seat] = True
+                place = slot * len(self._seats) + seat
+                self._cut_at[place] = self._places(self._open_slots)[seat]
         self._open_slots[seats] = _NONE
 
     def finish(self) -> Rollout:

@@ -60,6 +60,17 @@ def learning_metrics(parts: Parts, learner: Learner, rollout: Rollout) -> Metric
     return metrics | parts.critics.metrics(rollout)
 
 
+def _warn_of_shared_weights(first: Trainee, other: Trainee) -> None:
+    ours, theirs = (each.learner.modules.named_parameters() for each in (first, other))
+    learning = {weight for weight in theirs.values() if weight.requires_grad}
+    if name := next((name for name, weight in ours.items() if weight in learning), None):
+        warn(
+            f"self.{name} is one weight in the agents of {first.parts.policy.player} and "
+            f"{other.parts.policy.player}, whose optimizers then disturb each other. Build the "
+            "module in the constructor, or copy it there."
+        )
+
+
 class _Fellow:
     """Takes one further policy through the steps of `PPO.train`."""
 
@@ -77,7 +88,6 @@ class _Fellow:
         parts.progress.iteration += 1
         self.metrics |= learning_metrics(parts, self._learner, rollout)
         self.metrics |= self.checkup.measure(rollout)
-        agent.step_schedules(self.metrics)
 
 
 class Fellows(SavedPart):
@@ -87,6 +97,7 @@ class Fellows(SavedPart):
         self._first, self._fellows = first.parts, [_Fellow(other) for other in others]
         self._saved_configs: list[Config] = []
         for other in others:
+            _warn_of_shared_weights(first, other)
             for name in sorted(first.attributes.set_by_script - other.attributes.set_by_script):
                 warn(
                     f"agent.{name} was set for the policy {first.parts.policy.player} alone, and "
@@ -116,6 +127,12 @@ class Fellows(SavedPart):
         for fellow in self._fellows:
             fellow.learn()
 
+    def step_schedules(self, common: Metrics) -> None:
+        """Advance each policy's schedules. `common` holds the metrics of the whole run."""
+        for fellow in self._fellows:
+            fellow.metrics |= common
+            fellow.agent.step_schedules(fellow.metrics)
+
     def end_iteration(self, first: Metrics, common: Metrics, logbook: Logbook) -> Metrics:
         """Run the hooks and the checkups, and return the iteration's row of metrics.
 
@@ -126,7 +143,7 @@ class Fellows(SavedPart):
             return first
         by_player = {str(self._first.policy.player): first}
         for fellow in self._fellows:
-            metrics = common | fellow.metrics
+            metrics = fellow.metrics | common
             fellow.agent.on_iteration_end(metrics)
             by_player[fellow.name] = as_numbers(metrics | fellow.parts.run_log.take_row())
             fellow.checkup.examine(by_player[fellow.name], logbook)
@@ -158,7 +175,10 @@ class Fellows(SavedPart):
         reasons = []
         saved: list[Mapping[str, Any]] = state.get("fellows", [])
         for fellow, own, before in zip(self._fellows, saved, self._saved_configs, strict=True):
-            circumstances = Resumption(before, fellow.parts.config, resumption.steps, True)
+            circumstances = Resumption(
+                before, fellow.parts.config, resumption.steps, same_ranks=True
+            )
+            entries = {"random": state["random"], **own}  # the global generators are the run's
             for part in fellow.saved:
-                reasons += part.restore({**state, **own}, circumstances)
+                reasons += part.restore(entries, circumstances)
         return reasons

@@ -47,12 +47,8 @@ class SavedRun:
     def restore_policy(self, parts: Parts) -> None:
         """Restore the weights and the counters. The rest waits until training begins."""
         if self.checkpoint is not None:
+            _refuse_changed_settings(parts, self.checkpoint)
             load_weights(parts.policy, self.checkpoint)
-            for fellow, entry in zip(
-                parts.fellows, saved_policies(self.checkpoint)[1:], strict=True
-            ):
-                with fellow.config.origin.locating():
-                    _refuse_changes(fellow.config, load_config(entry["config"]))
             for own in parts, *parts.fellows:
                 own.progress.steps = self.checkpoint["training"]["steps"]
                 own.progress.iteration = self.checkpoint["training"]["iteration"]
@@ -118,6 +114,19 @@ def _has_trained(path: Path) -> bool:
     """Return whether starting again would wipe results whose checkpoints someone has removed."""
     results = path / "results.csv"
     return results.is_file() and results.read_bytes().count(b"\n") > 1
+
+
+def _refuse_changed_settings(parts: Parts, checkpoint: dict[str, Any]) -> None:
+    """Refuse what `env.agents.settings` would change in the trained policies of a game."""
+    saved = {
+        entry["seat"]["name"]: entry for entry in saved_policies(checkpoint) if "seat" in entry
+    }
+    for name, policy in parts.policy.players.items():
+        try:
+            if name in saved:
+                _refuse_changes(policy.config, load_config(saved[name]["config"]))
+        except ConfigError as error:
+            raise ConfigError(error.message, f"env.agents.settings.{name}.{error.key}") from None
 
 
 def _refuse_changes(config: Config, before: Config) -> None:

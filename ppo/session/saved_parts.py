@@ -264,8 +264,8 @@ class SavedRunningReturns(SavedPart):
         return {"running_returns": [scaler.returns for scaler in self.scalers]}
 
     def restore(self, state: Entries, resumption: Resumption) -> list[str]:
-        if resumption.config.env.num_envs == resumption.before.env.num_envs:
-            for scaler, saved in zip(self.scalers, state["running_returns"], strict=True):
+        for scaler, saved in zip(self.scalers, state["running_returns"], strict=True):
+            if saved.shape == scaler.returns.shape:  # or else there are other seats, and new games
                 scaler.returns.copy_(saved)
         return []
 

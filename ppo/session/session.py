@@ -148,7 +148,8 @@ class Session:
         if saved is not None:
             best = self._ranks.from_rank0(lambda: logbook.take_over(saved.fell_back))
             same_env = saved.config.env.identity == self._config.env.identity
-            same_env &= saved.config.eval.env == self._config.eval.env
+            before, now = saved.config.eval, self._config.eval
+            same_env &= (before.env, before.opponent) == (now.env, now.opponent)
             self._validator.inherit(best, seems_unchanged=same_env and not inexact)
         if training is not None:
             logbook.note_resume(steps, inexact)
@@ -188,6 +189,7 @@ class Session:
         collecting = common["speed/env_seconds"] + common["speed/acting_seconds"]
         common["speed/update_seconds"] = seconds - collecting
         self._common = common  # the metrics that belong to no one policy
+        self._fellows.step_schedules(common)
         metrics |= learning_metrics(self._parts, self._learner, rollout) | common
         metrics |= self._parts.horizon.metrics(self._config.ppo)
         self._watch_horizon()

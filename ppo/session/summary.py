@@ -12,6 +12,7 @@ from gymnasium import spaces
 
 from ppo import __version__
 from ppo.assembly.parts import Parts
+from ppo.config.agent_keys import AUTO
 from ppo.config.keys import Config, ConvLayer
 from ppo.engines.engine import Engine
 from ppo.envs.games.casting import find_teams
@@ -104,7 +105,8 @@ def _describe_game(parts: Parts) -> dict[str, str | None]:
             f"{1 - pool.latest_share:.0%} of the games against the latest {pool.snapshots} "
             f"snapshots, one every {pool.every:,} steps"
         )
-    return lines | {"opponent": evaluation.opponent if evaluation.has_opponent else None}
+    undecided = "none, since the first games were not seen to be zero-sum (eval.opponent)"
+    return lines | {"opponent": undecided if evaluation.opponent == AUTO else evaluation.opponent}
 
 
 def _listed(agents: Sequence[str]) -> str:

@@ -231,7 +231,8 @@ def test_a_converted_run_evaluates_resumes_and_starts_another(case):
     assert convert("--vecnormalize=normalizer.pkl", "ppo.total_steps=1e6") == 0
     before = load_policy("run")
     assert main(["evaluate", "run"]) == 0
-    child = PPO(load_config({"env.id": f"{__name__}:Noise", "run.init_from": "run"}))
+    brief = {"ppo.rollout_steps": 8, "ppo.epochs": 1, "eval.every": 0}
+    child = PPO(load_config({"env.id": f"{__name__}:Noise", "run.init_from": "run"} | brief))
     assert same_weights(weights(child.policy.normalizer), weights(before.normalizer))
     assert child.config.run.converted_from is None
     child.train(steps=1)

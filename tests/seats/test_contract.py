@@ -152,6 +152,7 @@ def test_a_stuck_agent_is_named_or_its_game_is_truncated():
         ("env.agents.settings.speaker.ppo.epoch=1", "speaker.ppo.epoch: unknown key"),
         ("env.agents.settings.speaker.ppo.rollout_steps=4", "the same for all policies"),
         ("env.agents.critic=shared network.shared=true", "network.shared: cannot be true"),
+        ("env.wrappers=[TimeLimit]", "wrappers.0: is a Gymnasium wrapper"),
         ("env.action_repeat=2", "env.action_repeat: needs an env with one agent"),
         ("env.id=CartPole-v1 env.agents.self_play=true", "self_play: needs a PettingZoo env"),
         ("env.id=CartPole-v1 eval.opponent=random", "opponent: needs a PettingZoo env"),
@@ -192,6 +193,41 @@ def test_a_zero_sum_game_is_told_by_its_returns(games, expected):
     assert is_zero_sum(list(np.array(games, float))) is expected
 
 
+def test_the_random_games_go_on_until_a_long_one_has_paid():
+    moves = [*[Move("a"), Move("b")] * 20, Move("a", {"a": 1, "b": -1}, terminates="ab")]
+    agent = make_agent("env.num_envs=16 ppo.total_steps=2e4", env=lambda: ScriptedTurns(moves))
+    assert agent.config.eval.opponent == "random"
+    agent = make_agent("env.num_envs=16", env=lambda: ScriptedTurns(moves))
+    with pytest.warns(PPOWarning, match=r"Set eval.opponent=random"):
+        agent.evaluate()
+
+
+def test_a_cost_that_the_next_move_clears_gets_a_warning():
+    def step(env, action):
+        mover = env.agent_selection
+        ScriptedTurns.step(env, action)
+        env.infos = {agent: {"cost": agent == mover} for agent in env.agents}
+
+    with pytest.warns(PPOWarning, match=r"A move sets info\['cost'\]"):
+        make_agent("ppo.critics.cost.info_key=cost", env=turn_based(step=step))
+
+
+def test_costs_are_a_mean_over_the_agents_and_a_success_is_that_of_all():
+    def report(env, time, observations, rewards, terminations, truncations, infos):
+        for agent in infos:
+            infos[agent] = {"cost": time, "success": agent == "b"}
+
+    keys = "ppo.critics.cost.info_key=cost"
+    result = make_agent(keys, env=parallel(report)).evaluate()
+    assert (result.critic_returns["cost"], result.success_rate) == ([(3 + 6) / 2] * 2, 1)
+
+    def end_together(env, time, *dicts):
+        report(env, time, *dicts)
+        dicts[2].update(a=True, b=True)
+
+    assert make_agent(keys, env=parallel(end_together)).evaluate().success_rate == 0
+
+
 def test_training_says_so_if_the_first_games_did_not_show_a_zero_sum():
     class Late(ScriptedTurns):
         paying = False
@@ -200,7 +236,7 @@ def test_training_says_so_if_the_first_games_did_not_show_a_zero_sum():
             self.moves = [Move("a", {"a": 1, "b": -1} if Late.paying else {}, terminates="ab")]
             super().reset()
 
-    agent = make_agent(env=lambda: Late([]))
+    agent = make_agent("eval.source=none", env=lambda: Late([]))
     Late.paying = True
     with pytest.warns(PPOWarning, match="Set eval.opponent=random"):
         agent.train()

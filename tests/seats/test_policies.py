@@ -10,7 +10,8 @@ from ppo import PPO, ActorCritic, ConfigError, NonFiniteError, PPOError, PPOWarn
 from ppo.__main__ import main
 from ppo.exporting.standalone import StandalonePolicy
 from ppo.exporting.verification import verify
-from tests.harness import column, events, make_agent, same_weights, trained, weights
+from tests.harness import column, events, make_agent, same_weights, tiny_config, trained, weights
+from tests.toy_games import Doors
 
 GAMES = "env.id=tests.toy_games"
 SIGNAL, NIM = f"{GAMES}:Signal", f"{GAMES}:Nim"
@@ -67,7 +68,7 @@ class Counting(PPO):
     def on_iteration_end(self, metrics):
         self.hooks.append(self.steps)
         metrics["seen"] = self.seen
-        self.run_log.histogram("probe", self.probe.weight)
+        self.run_log.picture("probe", self.probe.weight.sigmoid())
 
 
 def test_unlike_agents_learn_a_code_and_a_subclass_applies_to_each():
@@ -83,7 +84,7 @@ def test_unlike_agents_learn_a_code_and_a_subclass_applies_to_each():
         assert (player.seen, player.hooks[-1], player.iteration) == (1536, 1536, 12)
         losses[name] = column(agent.run_dir, f"players_{name}_loss_probe")
         assert losses[name][-1] < losses[name][0] / 4
-        assert f"players/{name}/probe" in events(agent.run_dir).Tags()["histograms"]
+        assert f"players/{name}/probe" in events(agent.run_dir).Tags()["images"]
     mean = np.mean(list(losses.values()), 0)
     assert column(agent.run_dir, "loss_probe") == pytest.approx(mean, rel=1e-4)
     assert column(agent.run_dir, "players_listener_policy_std")
@@ -92,7 +93,7 @@ def test_unlike_agents_learn_a_code_and_a_subclass_applies_to_each():
 
 
 def test_players_get_the_constructors_arguments_but_not_a_scripts_attributes():
-    agent = Counting(make_agent(SIGNAL).config, 0.5)
+    agent = Counting(tiny_config(SIGNAL), 0.5)
     assert [player.weight for player in agent.players.values()] == [0.5, 0.5]
     with pytest.raises(PPOError, match="All players train together"):
         agent.players["listener"].train()
@@ -124,6 +125,8 @@ def test_a_policy_has_its_own_settings_which_the_runs_config_repeats():
         assert again.players[name].network.feature_size == width
         assert same_weights(*(weights(each.players[name].policy) for each in (agent, again)))
     assert column(agent.run_dir, "players_listener_policy_std") == [0.25] * 4
+    with pytest.raises(ConfigError, match=r"settings.listener.network.policy: is part of"):
+        PPO.resume(agent.run_dir, "env.agents.settings.listener.network.policy=[8]")
     child = make_agent(SIGNAL, f"run.init_from={agent.run_dir} network.policy=[4]")
     for name, player in child.players.items():
         assert same_weights(weights(player.policy), weights(agent.players[name].policy))
@@ -190,6 +193,45 @@ def test_each_seat_remembers_its_own_cue(keys):
         f"{GAMES}:Recall env.agents.identity=false ppo.total_steps=1536", LEARN, keys
     )
     assert agent.train().mean_return == 1
+
+
+def test_policies_are_never_handed_to_other_agents():
+    def reversed_doors():
+        env = Doors()
+        env.possible_agents.reverse()
+        return env
+
+    for keys in "env.agents.groups={left: [guest_0], right: [guest_1]}", "":
+        run = trained(f"{GAMES}:Doors ppo.total_steps=32", keys).run_dir
+        with pytest.raises(ConfigError, match="their order in possible_agents"):
+            make_agent(f"run.init_from={run}", keys, env=reversed_doors)
+        with pytest.raises(ConfigError, match="their order in possible_agents"):
+            PPO.resume(run, env=reversed_doors)
+
+
+def test_every_policys_schedules_see_the_runs_metrics():
+    class Adaptive(PPO):
+        def step_schedules(self, metrics):
+            self.seen = metrics["train/return"], metrics["update/approx_kl"]
+
+    agent = trained(SIGNAL, cls=Adaptive)
+    speaker, listener = (player.seen for player in agent.players.values())
+    assert speaker[0] == listener[0] == column(agent.run_dir, "train_return")[-1]
+    assert speaker[1] != listener[1]
+
+
+def test_an_override_that_misses_a_policy_and_a_shared_module_get_a_warning():
+    run = trained(SIGNAL, "ppo.total_steps=32").run_dir
+    with pytest.warns(PPOWarning, match=r"of ppo.entropy_coef does not reach listener"):
+        PPO.resume(run, "ppo.entropy_coef=0.3").close()
+
+    class Sharing(PPO):
+        def __init__(self, config, head):
+            super().__init__(config)
+            self.head = head
+
+    with pytest.warns(PPOWarning, match=r"self.head.weight is one weight in the agents of"):
+        Sharing(tiny_config(SIGNAL, "ppo.total_steps=32"), torch.nn.Linear(1, 1)).train()
 
 
 def test_a_finding_names_its_policy():

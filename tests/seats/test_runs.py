@@ -1,11 +1,13 @@
 """Whole runs of games: resuming, workers, engines, and PettingZoo's own envs."""
 
 import pytest
+from gymnasium.spaces import Discrete
 
 from ppo import PPO
 from tests.crashes import differences, resumes_exactly
 from tests.harness import checkpoint, column, needs, read_json, same_weights, trained, weights
 from tests.seats.test_policies import NIM, SIGNAL, Counting
+from tests.toy_games import Move, ScriptedParallel
 
 POOL = "env.agents.self_play={snapshots: 2, every: 32, latest_share: 0.2}"
 DRIFTING = f"{NIM} env.kwargs.drifts=true eval.env.kwargs.drifts=false"
@@ -42,6 +44,24 @@ def test_self_play_can_begin_and_the_envs_can_change_on_a_resume():
     with pytest.warns(match="env.num_envs has changed"):
         PPO.resume(run, ["env.num_envs=4", "ppo.total_steps=256"]).train()
     assert len(checkpoint(run)["training"]["self_play"]["snapshots"]) == 3
+    assert [resume["exact"] for resume in read_json(run)["resumes"]] == [True, False]
+    assert len(column(run, "self_play_win_rate")) == 3
+
+
+def test_a_further_policy_can_get_more_agents_on_a_resume():
+    def game(listeners):
+        class Crowd(ScriptedParallel):
+            def action_space(self, agent):
+                return Discrete(2 if agent == "a_0" else 3)
+
+        agents = ["a_0", *(f"b_{n}" for n in range(listeners))]
+        return lambda: Crowd([Move(terminates=agents, truncates=[])], agents)
+
+    run = trained("env.agents.identity=false", env=game(2)).run_dir
+    agent = PPO.resume(run, "ppo.total_steps=160", env=game(3))
+    with pytest.warns(match="new episodes begin"):
+        agent.train()
+    assert agent.players["b"].samples.transitions == 32 * 3
 
 
 @pytest.mark.usefixtures("warm_processes")

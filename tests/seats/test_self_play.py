@@ -6,13 +6,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
-from ppo import ConfigError, load_policy
+from ppo import PPO, ConfigError, load_policy
 from ppo.__main__ import main
 from tests.harness import checkpoint, column, make_agent, read_json, trained
 from tests.toy_games import Move, ScriptedTurns
 
+HIGHER = "env.id=tests.toy_games:Higher"
 NIM = "env.id=tests.toy_games:Nim"
 LEARN = "env.num_envs=16 ppo.learning_rate=0.02 ppo.minibatch_size=256 ppo.epochs=4"
 POOL = "env.agents.self_play={snapshots: 3, every: 512}"
@@ -48,12 +50,10 @@ def test_the_pool_holds_the_latest_snapshots(champion):
     assert len(biases) == len(snapshots)
 
 
-def test_opponents_are_random_moves_another_run_or_the_snapshots(champion, capsys):
+def test_opponents_are_random_moves_another_run_or_nobody(champion, capsys):
     assert evaluate(capsys, champion) == read_json(champion)["final"]
     novice = make_agent(NIM, "env.agents.critic=shared").save("novice.pt")
-    assert evaluate(capsys, champion, "--opponent", novice)["win_rate"] > 0.75
     assert evaluate(capsys, novice, "--opponent", champion, "--episodes=32")["loss_rate"] > 0.75
-    assert evaluate(capsys, champion, "--opponent", "snapshots")["opponent"] == "snapshots"
     alone = evaluate(capsys, champion, "--opponent", "none")
     assert (alone["mean_return"], "win_rate" in alone) == (0, False)
     for opponent, message in (
@@ -114,6 +114,53 @@ def test_the_rating_follows_elos_rule():
     for won in (steps % 2 == 1).tolist():  # the learner has the first move, and wins, on odd steps
         rating += 4 * (won - 1 / (1 + 10 ** (-rating / 400)))
     assert agent.collector.take_metrics()["self_play/rating"] == pytest.approx(rating)
+
+
+def favour(agent, action):
+    agent.network.action_head.logits.bias.detach().copy_(torch.eye(2)[action] * 50)
+
+
+def test_rivals_and_snapshots_play_their_own_moves(capsys):
+    """Each rollout freezes a policy with a fixed number. The last two stay in the pool."""
+
+    class Fixed(PPO):
+        def on_iteration_start(self):
+            favour(self, [0, 0, 1, 0][self.iteration])
+
+        def on_iteration_end(self, metrics):
+            favour(self, 1)
+
+    keys = f"{HIGHER} env.agents.self_play={{snapshots: 2, every: 32, latest_share: 0}}"
+    run = trained(keys, "eval.episodes=8", cls=Fixed).run_dir
+    result = evaluate(capsys, run, "--opponent", "snapshots")
+    assert result["outcomes"] == [0, 0, 1, 1] * 2
+    low = make_agent(HIGHER)
+    favour(low, 0)
+    assert evaluate(capsys, run, "--opponent", low.save("low.pt"))["win_rate"] == 1
+
+
+def test_draws_move_the_rating_towards_that_of_the_snapshot():
+    agent = make_agent(HIGHER, "env.agents.self_play={snapshots: 1, every: 64, latest_share: 0}")
+    ratings = []
+    for action in 0, 1, 0, 1:  # 32 draws, 32 wins, and the same against a snapshot with a rating
+        favour(agent, action)
+        agent.collect()
+        ratings.append(agent.collector.take_metrics()["self_play/rating"])
+    assert ratings[0] == 0
+    assert ratings[2] == pytest.approx(ratings[1], abs=2)  # two games still had the first snapshot
+    assert ratings[3] == pytest.approx(2 * ratings[1], abs=8)
+
+
+def test_a_refused_opponent_is_refused_again():
+    agent = make_agent(HIGHER, f"eval.opponent={make_agent().save('cartpole.pt')}")
+    for _ in range(2):
+        with pytest.raises(ConfigError, match="trained on an env with one agent"):
+            agent.evaluate()
+
+
+def test_an_unmasked_opponent_gets_a_warning():
+    with pytest.warns(match="the opponent's moves are not masked either"):
+        make_agent(HIGHER, "env.action_mask=none").evaluate()
 
 
 def test_an_opponent_of_another_game_is_refused_before_the_run(champion):

@@ -60,6 +60,15 @@ def test_a_turn_gathers_the_rewards_up_to_the_next_and_the_loser_gets_the_last(z
     assert (metrics["train/return"], metrics["train/length"]) == ((11 - 4) / 2, 3)
 
 
+def test_what_reset_pays_counts_in_the_score():
+    class WithStakes(ScriptedTurns):
+        def reset(self, seed=None, options=None):
+            super().reset()
+            self._cumulative_rewards = {"a": -10, "b": -20}
+
+    assert player(lambda: WithStakes(DUEL), 3).evaluate().mean_return == (11 - 4 - 30) / 2
+
+
 def test_an_open_turn_waits_for_the_next_rollout():
     agent = player(lambda: ScriptedTurns(DUEL), 2)
     assert turns(agent) == {"a": [(0, 3, 4)], "b": []}  # from the state that a is about to act on

@@ -42,10 +42,7 @@ def handover_defaults(config: Config, new_env: bool) -> dict[str, Any]:
 
 def with_warmup_for_new_budget(config: Config, before: Config) -> Config:
     """Size a default warm-up anew, for a run that is resumed before its first update."""
-    is_overridden = config.origin.places.get("handover.critic_warmup") in (
-        "command line",
-        "overrides",
-    )
+    is_overridden = config.origin.is_overridden("handover.critic_warmup")
     if is_overridden or config.handover.critic_warmup != _usual_warmup(before):
         return config
     return config.replace("handover", critic_warmup=_usual_warmup(config))

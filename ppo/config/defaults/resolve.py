@@ -15,7 +15,7 @@ from ppo.config.keys import Config
 from ppo.config.pretrain_keys import HandoverConfig
 from ppo.config.schedule_keys import INITIAL_STD, ScheduleConfig
 from ppo.config.traits import Needs, all_keys, value_at
-from ppo.errors import ConfigError, warn
+from ppo.errors import ConfigError, IdleKeyWarning, warn
 
 DEFAULT_STD = ScheduleConfig(decay_type="trainable", initial_value=INITIAL_STD)
 STEP_CAP = 30_000  # above Atari's own limit of 27,000 steps, which its specs do not declare
@@ -210,4 +210,4 @@ def _warn_of_idle_keys(config: Config, facts: EnvFacts) -> None:
             if key.has(need) and not is_met[need]:
                 value = value_at(config, key.name)
                 if value and value != key.field.default:
-                    warn(f"{key.name} has no effect: {need.value}.")
+                    warn(f"{key.name} has no effect: {need.value}.", IdleKeyWarning)

@@ -74,7 +74,7 @@ def check_count(result: Any, who: str, method: str) -> None:
     if fits and method == "reset":  # and not a bare observation of two numbers or arrays
         fits = not isinstance(result[1], int | float | np.generic | np.ndarray)
     if not fits:
-        raise PPOError(f"{who} returned {_describe_result(result)}. {_RULES[method]}")
+        raise PPOError(f"{who} returned {describe_result(result)}. {_RULES[method]}")
 
 
 def as_reward(reward: Any, who: str) -> float:
@@ -132,7 +132,7 @@ def explain(error: BaseException, env: int | None, method: str) -> PPOError:
     return EnvError(f"{who} failed in {method}():\n{trace}", env)
 
 
-def _describe_result(value: Any) -> str:
+def describe_result(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"{len(value)} values ({', '.join(type(item).__name__ for item in value[:6])})"
     return "None" if value is None else f"one {type(value).__name__}"

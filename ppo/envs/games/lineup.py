@@ -4,12 +4,14 @@ A game is one copy of a PettingZoo env. Its joint action is a dict of each agent
 observation holds each agent's latest observation, and a table of what the last step did to each.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from ppo.spaces.kinds import Space
 from ppo.spaces.layout import Layout
@@ -56,6 +58,10 @@ class Lineup:
     def columns(self, agents: tuple[str, ...]) -> list[int]:
         """Return the places of some agents in an array of [env, agent]."""
         return [self.agents.index(agent) for agent in agents]
+
+    def membership(self, groups: Iterable[tuple[str, ...]]) -> NDArray[np.bool_]:
+        """Return which agents belong to each of some groups or teams, [group, agent]."""
+        return np.array([np.isin(self.agents, members) for members in groups])
 
     def joint_observation_space(self, info_keys: int) -> Space:
         """Return the space of what a game shows. INFO holds values, and whether each was given."""

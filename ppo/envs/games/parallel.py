@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ppo.envs.backends.conventions import describe_result
 from ppo.envs.games.game import AgentId, Game
 from ppo.errors import PPOError
 
@@ -21,7 +22,7 @@ class ParallelGame(Game):
         if isinstance(result, Mapping):  # as before PettingZoo 1.23
             result = result, {}
         if not _begins_with_dicts(result, count=2, dicts=1):
-            raise PPOError(f"Env {self._number} returned {result!r:.80}. {_RESET_RULE}")
+            raise PPOError(f"Env {self._number} returned {describe_result(result)}. {_RESET_RULE}")
         observations, infos = result[0], _by_agent(result[1])
         for agent in self._agents():
             self._note_turn(agent, observations.get(agent), infos.get(agent))
@@ -31,7 +32,7 @@ class ParallelGame(Game):
         acted = list(actions)  # the env may edit the dict
         result = self.env.step(actions)
         if not _begins_with_dicts(result, count=5, dicts=2):
-            raise PPOError(f"Env {self._number} returned {result!r:.80}. {_STEP_RULE}")
+            raise PPOError(f"Env {self._number} returned {describe_result(result)}. {_STEP_RULE}")
         observations, rewards, terminations, truncations, infos = result
         infos, present = _by_agent(infos), self._agents()
         for agent in acted:

@@ -35,10 +35,13 @@ class TurnBasedGame(Game):
         return next(each for each in layers(self.env) if type(each).__name__ not in _FORWARDING)
 
     def state_dict(self) -> dict[str, Any]:
-        return super().state_dict() | {"_gathered": self._gathered, "_reported": self._reported}
+        own = ("_stakes", "_gathered", "_reported")
+        return super().state_dict() | {name: getattr(self, name) for name in own}
 
     def _forget(self) -> None:
         super()._forget()
+        self._set_by_move: dict[int, list[str]] = {}  # by row: the streams that its last move fed
+        self._stakes: dict[int, float] = {}  # by row: what reset() has paid, until the first move
         # For each agent: its rewards since its last turn, and what `last()` reported on that turn.
         self._gathered, self._reported = [0.0] * len(self._rows), [0.0] * len(self._rows)
 
@@ -50,19 +53,27 @@ class TurnBasedGame(Game):
                     f"Env {self._number} has no `{name}`. PettingZoo's rule: reset() sets "
                     f"{', '.join(_ATTRIBUTES)}, _cumulative_rewards and infos."
                 )
-        for agent, reward in self._cumulative_rewards().items():  # such as a stake
-            self._gathered[self._row(agent)] = self._note_reward(agent, reward)
+        for agent, reward in self._cumulative_rewards().items():
+            row = self._row(agent)
+            self._gathered[row] = self._stakes[row] = as_reward(reward, self._who(agent))
         self._note_state()
         self._find_turn([])
 
     def _play(self, actions: dict[AgentId, Any]) -> None:
         before = list(self._board.agents)
-        self.env.step(*actions.values())
+        while self._stakes:
+            row, stake = self._stakes.popitem()
+            self._note_reward(self._ids[row], stake)
+        ((agent, action),) = actions.items()
+        shown = self._streams_of(agent)
+        self.env.step(action)
+        if (now := self._streams_of(agent)) != shown:
+            self._set_by_move[self._row(agent)] = [key for key, value in now.items() if value]
         if not isinstance(rewards := self._board.rewards, Mapping):
             raise PPOError(f"env.rewards of env {self._number} must be a dict by agent.")
-        for agent, reward in rewards.items():
+        for each, reward in rewards.items():
             if reward is not None:
-                self._gathered[self._row(agent)] += self._note_reward(agent, reward)
+                self._gathered[self._row(each)] += self._note_reward(each, reward)
         self._note_state()
         self._find_turn(before)
 
@@ -78,6 +89,7 @@ class TurnBasedGame(Game):
             terminated, truncated = self._ends(agent, board.terminations, board.truncations)
             observation, info = env.observe(agent), self._info_of(agent)
             self._compare_rewards(agent)
+            self._warn_of_lost_streams(agent)
             if not (terminated or truncated):
                 self._note_turn(agent, observation, info)
                 self._observe_others(agent, agents)
@@ -136,6 +148,23 @@ class TurnBasedGame(Game):
             "each step() sets env.rewards to that move's rewards for all agents, with 0 for the "
             "others, and then calls self._accumulate_rewards()",
         )
+
+    def _streams_of(self, agent: AgentId) -> dict[str, float]:
+        """Return the values in an agent's info that feed one of `ppo.critics`."""
+        values: dict[str, float] = {}
+        if self._infos.has_streams and isinstance(info := self._info_of(agent), Mapping):
+            self._infos.add_up_streams(info, values)
+        return values
+
+    def _warn_of_lost_streams(self, agent: AgentId) -> None:
+        """Warn if an agent's move has put a cost into its info, which is gone on its next turn."""
+        for key in self._set_by_move.pop(self._row(agent), ()):
+            if not self._streams_of(agent).get(key):
+                self._warn_once(
+                    f"A move sets info[{key!r}] of its agent, but the other agents' moves clear "
+                    "it, so its critic never gets it. An agent's info is read on its next turn, as "
+                    "last() gives it. Keep the sum there until the agent moves again."
+                )
 
     def _cumulative_rewards(self) -> Mapping[AgentId, Any]:
         return getattr(self._board, "_cumulative_rewards", {})

@@ -151,6 +151,13 @@ class EnvBuilder:
         for position, wrapper in enumerate(self._wrappers):
             kwargs = self.config.env.wrappers[position].kwargs
             key = f"env.wrappers.{position}.kwargs"
+            if (
+                pettingzoo_base(env)
+                and isinstance(wrapper, type)
+                and issubclass(wrapper, gym.Wrapper)
+            ):
+                message = "is a Gymnasium wrapper, and the env is PettingZoo's, which has its own"
+                raise ConfigError(message, f"env.wrappers.{position}")
             env = construct(wrapper, key, typed_arguments(kwargs, [wrapper], key), env)
         if pettingzoo_base(env) is not None:
             return as_game(env, self.config, number)
