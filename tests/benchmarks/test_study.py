@@ -31,6 +31,7 @@ def test_the_studys_envs_keep_gymnasiums_contract(name):
     assert env.reset(seed=0)[0] in env.observation_space
 
 
+@pytest.mark.soak
 def test_a_stored_run_is_not_trained_again(tmp_path, monkeypatch, capsys, warm_processes):
     monkeypatch.setattr(store, "FOLDER", tmp_path)
     runs = [plan.Run(plan.Task("CartPole-v1", 64, 2), "defaults 2", seed) for seed in (0, 1)]

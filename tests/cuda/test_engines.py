@@ -39,7 +39,7 @@ def test_each_engine_learns_cartpole_and_the_policy_loads_on_the_cpu(engine):
     [
         "env.id=CartPole-v1",
         "env.id=Pendulum-v1",
-        EVERYTHING[0],
+        pytest.param(EVERYTHING[0], marks=SLOW_IF_EMULATED),
         pytest.param(EVERYTHING[1], marks=SLOW_IF_EMULATED),
     ],
 )

@@ -8,6 +8,7 @@ from tests.system.test_torchrun import torchrun
 
 @pytest.mark.emulated
 @pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback")
+@pytest.mark.soak
 def test_each_rank_has_its_own_gpu_and_its_graphs_average_the_gradients():
     done = torchrun("tests.cuda.rank_program")
     assert done.returncode == 0, done.stderr

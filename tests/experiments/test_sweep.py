@@ -100,6 +100,7 @@ def test_a_stored_sweep_goes_on_with_other_hardware_but_not_with_other_settings(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.usefixtures("warm_processes")
+@pytest.mark.soak
 def test_a_killed_sweep_goes_on_and_repeats_the_trial_that_was_cut_off(capfd):
     write_sweep("env.kwargs.Pay: {low: 0, high: 9}", "workers: 1\ntrials: 2")
     enqueue(1, 7)

@@ -225,7 +225,10 @@ def test_the_hyperparameters_and_the_std_are_carried_over(capsys):
     torch.testing.assert_close(std, model.policy.log_std.exp())
 
 
-@pytest.mark.parametrize("case", ["normalised, then stacked", "stacked, then normalised"])
+@pytest.mark.parametrize(
+    "case",
+    ["normalised, then stacked", pytest.param("stacked, then normalised", marks=pytest.mark.soak)],
+)
 def test_a_converted_run_evaluates_resumes_and_starts_another(case):
     sb3_model(**CASES[case])
     assert convert("--vecnormalize=normalizer.pkl", "ppo.total_steps=1e6") == 0

@@ -33,6 +33,7 @@ WORDS = "network.vocabulary=[take, the, lit, left, one, ',', not, wait] network.
 VECTOR = spaces.Box(-1, 1, (2,))
 
 
+@pytest.mark.soak
 def test_one_agent_learns_with_a_dict_text_masks_and_memory_at_once():
     options = "env.num_envs=16 ppo.total_steps=7000 ppo.minibatch_size=128 ppo.epochs=4"
     learning = "ppo.learning_rate={initial_value: 8e-3} ppo.sequence_length=4 ppo.entropy_coef=0.01"

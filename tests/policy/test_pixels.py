@@ -75,7 +75,10 @@ def test_channels_first_and_last_are_one_network():
 
 @pytest.mark.parametrize(
     "overrides",
-    [[], ["env.grayscale=true", "env.resize=[12,12]", f"network.policy=[{CONV},32]"]],
+    [
+        pytest.param([], marks=pytest.mark.soak),
+        ["env.grayscale=true", "env.resize=[12,12]", f"network.policy=[{CONV},32]"],
+    ],
     ids=["nature", "small and gray"],
 )
 def test_a_cnn_learns_a_pixel_task_and_its_policy_takes_the_envs_own_pictures(overrides):

@@ -33,7 +33,7 @@ def test_kills_at_random_moments_and_in_saves_lose_nothing(env, tmp_path):
     assert set(kills) == {"at random", "mid-save"}
 
 
-@pytest.mark.parametrize("stride", [3, pytest.param(1, marks=pytest.mark.soak)])
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.soak)])
 def test_a_kill_before_any_file_operation_loses_nothing(stride, tmp_path):
     settings = f"{SHORT} ppo.total_steps=64"
     finish(tmp_path / "unbroken", settings)
