@@ -432,7 +432,7 @@ class PPO:
         """Build the agent of each further policy, with the arguments that this one was given."""
         self.__attributes.note_constructed()
         (args, kwargs), self.__call = self.__call, ((), {})
-        if self.policy.seat is not None:
+        if self.__parts.agents is not None and self.policy.seat is not None:
             self.__parts.agents[self.policy.seat.name] = self
         for parts in self.__parts.fellows:
             fellow = type(self).__new__(type(self), *args, **kwargs)

@@ -85,7 +85,7 @@ class Parts:
     new_env: bool  # the policy of `run.init_from` is not known to have been trained on this env
     trackers: list[Tracker]  # on rank 0 alone
     demonstrations: Demonstrations | None  # until they have been cloned
-    agents: dict[str, Any]  # in a game, the agent that trains each policy, once those exist
+    agents: dict[str, Any] | None  # in a game alone: the agent that trains each policy
     fellows: list["Parts"] = field(default_factory=list)  # the first policy's has the others'
 
     @property
@@ -165,7 +165,7 @@ def assemble(
             "new_env": new_env,
             "trackers": trackers,
             "demonstrations": demonstrations,
-            "agents": {},
+            "agents": None if policies[0].seat is None else {},
         }
         each_policy = zip(policies, sources, engines, streams, strict=True)
         parts, *fellows = (_parts_of(*own, common) for own in each_policy)

@@ -1,9 +1,11 @@
 """Whole runs of games: resuming, workers, engines, and PettingZoo's own envs."""
 
+import copy
+
 import pytest
 from gymnasium.spaces import Discrete
 
-from ppo import PPO
+from ppo import PPO, kl_divergence
 from tests.crashes import differences, resumes_exactly
 from tests.harness import checkpoint, column, needs, read_json, same_weights, trained, weights
 from tests.seats.test_policies import NIM, SIGNAL, Counting
@@ -16,6 +18,24 @@ SPREAD = "env.id=mpe2.simple_spread_v4:parallel_env env.kwargs.max_cycles=5"
 pytestmark = pytest.mark.filterwarnings("ignore:The old environment creation API")
 
 
+class Anchored(PPO):
+    """Stays near a copy of its policy, which it renews now and then."""
+
+    def on_train_start(self):
+        self.anchor = copy.deepcopy(self.policy).requires_grad_(False)
+
+    def losses(self, batch, output):
+        before = self.anchor.network(batch.states).distribution
+        return {
+            **super().losses(batch, output),
+            "kl": kl_divergence(before, output.distribution).mean(),
+        }
+
+    def on_iteration_end(self, metrics):
+        if self.iteration % 3 == 1:
+            self.anchor.load_state_dict(self.policy.state_dict())
+
+
 def same_players(first, second):
     pairs = zip(first.players.values(), second.players.values(), strict=True)
     return all(same_weights(weights(ours.policy), weights(theirs.policy)) for ours, theirs in pairs)
@@ -26,7 +46,7 @@ def same_players(first, second):
     [
         (f"{DRIFTING} {POOL} network.memory=gru env.markov_length=2 ppo.sequence_length=4", PPO),
         (f"{NIM} {POOL} env.agents.groups={{x: [0], o: [1]}} env.agents.critic=shared", Counting),
-        (f"{SIGNAL} ppo.sde_steps=3", Counting),
+        (f"{SIGNAL} ppo.sde_steps=3", Anchored),
         pytest.param(TIC_TAC_TOE, PPO, marks=needs("pygame")),
         pytest.param(f"{SPREAD} env.agents.critic=shared", PPO, marks=needs("mpe2")),
         pytest.param(f"{NIM} {POOL} eval.source=training", PPO, marks=pytest.mark.soak),
