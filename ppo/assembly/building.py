@@ -31,10 +31,8 @@ def build_policies(
     seed_everything(derive_seed(roles[0].config.run.seed, Stream.NETWORK))
     policies, names = [], [role.seat.name for role in roles if role.seat is not None]
     for place, (config, seat) in enumerate(roles):
-        spec, shown = (
-            NetworkSpec(envs.observation_space, envs.action_space, config, options),
-            observations,
-        )
+        spec = NetworkSpec(envs.observation_space, envs.action_space, config, options)
+        shown = observations
         if seat is not None:
             lineup = lineup_in(envs)
             actions = lineup.action_spaces[seat.agents[0]]

@@ -23,14 +23,13 @@ from ppo.rollout.step_check import report_restarts
 from ppo.seats.joint import (
     Flags,
     Outcome,
-    Seats,
     StuckSeats,
     acting_in,
     blank_actions,
     check_finite,
     lineup_in,
 )
-from ppo.seats.parties import Party, Position, assign_agents, seat_of
+from ppo.seats.parties import Party, Position, assign_agents
 from ppo.seats.scores import GameScores, group_means, warn_if_zero_sum
 from ppo.seats.self_play import frozen_copies
 from ppo.spaces.mask_format import RandomActions
@@ -138,10 +137,6 @@ class _Round:
         self._playing = np.arange(envs.num_envs) < wanted
         self._party = Party(evaluator.policy.all_policies, self._lineup, envs.num_envs)
         self._rivals: list[tuple[Party, Flags]] = []  # each with its agents, [env, agent]
-        self._seats = [
-            Seats(self._lineup, seat_of(evaluator.policy.players[name]), agents, envs.num_envs)
-            for name, agents in self._party.groups.items()
-        ]
 
     def seat(self, teams: Groups, sides: Any, rivals: list[Rival], pairings: Any) -> None:
         """Give the run one team in each env, and the others to a rival, or else to chance."""
@@ -157,7 +152,7 @@ class _Round:
         keys = InfoReader(self._config).keys
         joint, fresh = envs.reset(seed), np.ones_like(scores.scored)
         patience = self._config.env.stuck.patience
-        self._watches = [StuckSeats(s.own_observations(joint), patience) for s in self._seats]
+        self._watches = [StuckSeats(s.own_observations(joint), patience) for s in self._party.seats]
         for count in range(1, play.cap + 1):
             play.step = count
             if play.before_step is not None:
@@ -173,7 +168,7 @@ class _Round:
             play.finished += int(finished.sum())
             if not self._playing.any():
                 return
-            joint, fresh = step.observations, (fresh & ~position.acting) | step.started[:, None]
+            joint, fresh = step.observations, position.fresh_after(step.started)
         play.result.capped_episodes += int(self._playing.sum())
         play.finished += int(self._playing.sum())
         scores.finish(self._playing, step)
@@ -200,7 +195,7 @@ class _Round:
     def _stuck_agents(self, position: Position) -> Flags:
         """Return the scored agents that must act and are stuck, [env, agent]."""
         stuck = np.zeros_like(position.acting)
-        for seats, watch in zip(self._seats, self._watches, strict=True):
+        for seats, watch in zip(self._party.seats, self._watches, strict=True):
             acting, fresh = seats.rows(position.acting), seats.rows(position.fresh)
             watch.update(seats.own_observations(position.joint), acting, fresh)
             stuck[:, self._lineup.columns(seats.agents)] = watch.stuck.reshape(len(stuck), -1)

@@ -100,7 +100,7 @@ class Seats:
         self, lineup: Lineup, view: SeatView, agents: tuple[str, ...], num_envs: int
     ) -> None:
         self.view, self.agents, self.count = view, agents, num_envs * len(agents)
-        self._lineup, self._columns = lineup, lineup.columns(agents)
+        self._columns = lineup.columns(agents)
         known = [view.agents.index(agent) if view.knows_identity else 0 for agent in agents]
         self._identities = np.tile(known, num_envs)
         self._mask_columns = np.r_[tuple(lineup.mask_places[agent] for agent in agents)]

@@ -26,6 +26,10 @@ class Position(NamedTuple):
     acting: Flags  # [env, agent]
     fresh: Flags  # [env, agent]: the agent has not yet acted in its game
 
+    def fresh_after(self, started: Flags) -> Flags:
+        """Return `fresh` for after this step, in which the envs that `started` began a game."""
+        return (self.fresh & ~self.acting) | started[:, None]
+
 
 def seat_of(policy: Policy) -> SeatView:
     """Return the view of a policy that is known to play in a game."""
@@ -71,6 +75,7 @@ class Party:
             _Player(by_name[name], Seats(lineup, seat_of(by_name[name]), agents, num_envs))
             for name, agents in self.groups.items()
         ]
+        self.seats = [player.seats for player in self._players]
 
     def act(self, position: Position, ours: Flags, deterministic: bool, into: ArrayDict) -> None:
         """Write into joint actions the moves of those of `ours`, [env, agent], whose turn it is."""

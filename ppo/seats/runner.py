@@ -1,6 +1,5 @@
 """Stepping the training games, and keeping track of where they stand."""
 
-import dataclasses
 from typing import Any
 
 import numpy as np
@@ -35,14 +34,11 @@ class GameRunner(EnvRunner):
         step = self._timed_step(arrays.copy(actions))
         check_finite(step.next_observations, self._lineup, self.env_steps, "collection")
         if arrays.any_true(stuck := stuck & ~step.ended):
-            observations = arrays.copy(step.observations)
-            observations[stuck] = self._envs.restart(stuck)
-            ends = {"truncated": step.truncated | stuck, "started": step.started | stuck}
-            step = dataclasses.replace(step, observations=observations, **ends)
+            step = self._truncate(step, stuck)
         if step.observations is not step.next_observations:
             check_finite(step.observations, self._lineup, self.env_steps, "a reset")
         self._accept(step.observations)
-        self._stand_at((self.position.fresh & ~self.position.acting) | step.started[:, None])
+        self._stand_at(self.position.fresh_after(step.started))
         return Outcome(step, self._info_keys)
 
     def save_episodes(self) -> dict[str, Any]:

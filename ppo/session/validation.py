@@ -116,10 +116,8 @@ class Validator:
 
     def _score(self, checkpoint: dict[str, Any]) -> Evaluation:
         """Score a checkpoint's weights, and leave the policies and training envs as they were."""
-        policies, shares_envs = (
-            self._evaluator.policy.all_policies,
-            self._evaluator.borrowed is not None,
-        )
+        policies = self._evaluator.policy.all_policies
+        shares_envs = self._evaluator.borrowed is not None
         current = [copy.deepcopy(policy.state_dict()) for policy in policies]
         try:
             for policy, entry in zip(policies, saved_policies(checkpoint), strict=True):
