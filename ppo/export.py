@@ -44,7 +44,8 @@ def _export(arguments: argparse.Namespace) -> None:
     path = output_path(arguments.output)
     options = ExportOptions(arguments.opset, arguments.float32)
     kind = choose_format(path, arguments.format, options)
-    from ppo.policy.loading import load_with_overrides, locates_code
+    from ppo.policy.loading import load_with_overrides
+    from ppo.policy.moved_code import locates_code
     from ppo.records.checkpoints import load_checkpoint
 
     for override in arguments.overrides:

@@ -114,6 +114,16 @@ def _named_modules(config: Config) -> Iterator[str]:
                 yield reference.partition(":")[0]
             elif "." in reference and key in keys_with(NamesModuleWithDot):
                 yield reference.rpartition(".")[0]
+    yield from _modules_within(config.env.agents.settings)
+
+
+def _modules_within(data: object) -> Iterator[str]:
+    """Find the modules of each `module:Name` in keys that are not checked yet, at any depth."""
+    if isinstance(data, dict):
+        for value in data.values():
+            yield from _modules_within(value)
+    elif isinstance(data, str) and (match := _ENTRY_POINT.fullmatch(data)):
+        yield match[1]
 
 
 def _copies_below(here: str, config: Config) -> list[str]:

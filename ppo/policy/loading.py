@@ -2,17 +2,17 @@
 
 import copy
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 
 from ppo.config.keys import Config
-from ppo.config.loading import load_config, override_saved_config
+from ppo.config.loading import override_saved_config
 from ppo.config.references import import_object, is_importable
 from ppo.config.section import validate
 from ppo.errors import ConfigError, warn
+from ppo.policy.moved_code import located_configs, locates_code
 from ppo.policy.network import ActorCritic
 from ppo.policy.policy import Players, Policy
 from ppo.policy.seat_view import SeatView
@@ -20,9 +20,6 @@ from ppo.policy.spec import NetworkSpec
 from ppo.records.checkpoints import load_checkpoint
 from ppo.spaces.comparison import space_difference
 from ppo.spaces.saving import space_from_data, space_to_data
-
-# An override that only says where a policy's code is now.
-_LOCATES_CODE = re.compile(r"(agent|python_path|network\.encoders\..+\.id)\s*=")
 
 
 def policy_to_data(policy: Policy) -> dict[str, Any]:
@@ -69,7 +66,8 @@ def load_policy(
     be imported. In a game, `player` is the id of the agent to act for.
     """
     _, data = load_checkpoint(run, checkpoint)
-    policy = _policy_from_data(data, load_config(data["config"]), agent).playing(player)
+    configs = located_configs(saved_policies(data), [])
+    policy = _policy_from_data(data, configs, agent).playing(player)
     policy.network.to(device)
     return policy
 
@@ -77,30 +75,21 @@ def load_policy(
 def load_with_overrides(data: dict[str, Any], overrides: Sequence[str]) -> tuple[Policy, Config]:
     """Return a checkpoint's policy, and the config to play it with under `overrides`."""
     # The policy keeps the config that it was trained with, but its code may have moved.
-    saved = load_config(data["config"], [each for each in overrides if locates_code(each)])
-    config = override_saved_config(saved, [each for each in overrides if not locates_code(each)])
-    saved = saved.model_copy(update={"python_path": config.python_path})
-    return _policy_from_data(data, saved, None), config
+    first, *others = located_configs(saved_policies(data), overrides)
+    config = override_saved_config(first, [each for each in overrides if not locates_code(each)])
+    first = first.model_copy(update={"python_path": config.python_path})
+    return _policy_from_data(data, [first, *others], None), config
 
 
-def locates_code(override: str) -> bool:
-    """Return whether a `key=value` says where a policy's classes are, and changes nothing else."""
-    return _LOCATES_CODE.match(override) is not None
-
-
-def _policy_from_data(data: dict[str, Any], config: Config, agent: type | None) -> Policy:
-    """Build the policies of a checkpoint, and return the first, whose config is `config`."""
-    network_class, options = ActorCritic, None
+def _policy_from_data(data: dict[str, Any], configs: list[Config], agent: type | None) -> Policy:
+    """Build the policies of a checkpoint, each from its config, and return the first."""
+    config, network_class, options = configs[0], ActorCritic, None
     if data["custom_network"]:
         owner: Any = agent or _import_agent(config)
         network_class = owner.network_class
         options = validate(owner.Options, config.options, "options")
     policies = []
-    for entry in saved_policies(data):
-        own = config
-        if entry is not data:
-            location = {"agent": config.agent, "python_path": config.python_path}
-            own = load_config(entry["config"]).model_copy(update=location)
+    for entry, own in zip(saved_policies(data), configs, strict=True):
         spaces = [space_from_data(entry[name]) for name in ("observation_space", "action_space")]
         seat = SeatView.from_data(entry["seat"]) if "seat" in entry else None
         spec = NetworkSpec(spaces[0], spaces[1], own, options, seat)
