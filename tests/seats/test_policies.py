@@ -238,3 +238,8 @@ def test_a_finding_names_its_policy():
     keys = "env.agents.settings.listener.ppo.learning_rate={initial_value: 1e-3, decay_steps: 1}"
     with pytest.warns(PPOWarning, match="For listener: ppo.learning_rate has decayed to 0"):
         trained(SIGNAL, keys)
+
+
+def test_a_minibatch_holds_at_most_the_steps_of_all_agents():
+    with pytest.warns(PPOWarning, match=r"rollout_steps x 2 agents\), so it is lowered to 64"):
+        make_agent(f"{GAMES}:Doors ppo.minibatch_size=65")

@@ -70,9 +70,10 @@ def resolve_defaults(config: Config, facts: EnvFacts) -> Config:
     ppo, network, evaluation = config.ppo, config.network, config.eval
     samples = config.rollout_size * facts.samples_per_step
     if ppo.minibatch_size > samples and chosen_size:
+        agents = f" x {facts.samples_per_step} agents" if facts.samples_per_step > 1 else ""
         warn(
             f"ppo.minibatch_size ({ppo.minibatch_size}) is more than a rollout holds "
-            f"(env.num_envs x ppo.rollout_steps), so it is lowered to {samples}."
+            f"(env.num_envs x ppo.rollout_steps{agents}), so it is lowered to {samples}."
         )
     gaussian = facts.continuous and ppo.distribution != "beta"
     config = config.replace(
