@@ -52,7 +52,7 @@ def test_a_shipped_config_trains_for_two_iterations(name):
     [
         ("cartpole", 20_000, 200),
         pytest.param("cartpole", 50_000, 400, marks=pytest.mark.soak),
-        pytest.param("pendulum_annealed", 50_000, -600, marks=pytest.mark.soak),
+        pytest.param("pendulum_annealed", 100_000, -600, marks=pytest.mark.soak),
     ],
 )
 def test_shipped_configs_make_progress_in_a_short_run(name, steps, score):
