@@ -8,6 +8,7 @@ Runs that are already in that folder are kept, so it can be stopped and started 
 """
 
 import argparse
+import csv
 import json
 import tempfile
 import time
@@ -19,16 +20,15 @@ from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 from benchmarks.pretraining import SEEDS, ppo
 from ppo import PPO, load_config
 
+EPISODES = 1000
 COMMON = "run.threads=1 env.backend=sync"
 CASES = {
     "tic-tac-toe": "env.id=pettingzoo.classic.tictactoe_v3:env ppo.total_steps=3e5",
     "connect-four": "connect_four",
     "speaker-listener": "speaker_listener",
     "deaf-listener": "speaker_listener env.id=benchmarks.games:deaf_listener",
-    "spread-1m": "simple_spread ppo.total_steps=1e6",
-    "spread-3m": "simple_spread",
+    "spread": f"simple_spread eval.every=1e6 eval.episodes={EPISODES}",
 }
-EPISODES = 1000
 
 
 def deaf_listener():
@@ -57,7 +57,16 @@ def measure(folder: Path, case: str, seed: int) -> str:
     text = f"{run.name}: {ppo(Path(), evaluate)}"
     if case == "connect-four":
         text += f"{run.name}: {ppo(Path(), f'{evaluate} --opponent snapshots')}"
+    if case == "spread":
+        text += "".join(f"{run.name}: {line}\n" for line in evaluations_during(run))
     return text
+
+
+def evaluations_during(run: Path) -> list[str]:
+    """Describe each evaluation that a run made while it trained."""
+    with (run / "results.csv").open(newline="") as file:
+        rows = [row for row in csv.DictReader(file) if row["eval_return"]]
+    return [f"return {float(row['eval_return']):.2f} at step {row['step']}" for row in rows]
 
 
 class Timed:

@@ -10,11 +10,13 @@ network:
 ppo:
   total_steps: 3e6
   rollout_steps: 50
-  minibatch_size: 400
-  gamma: 0.85
+  minibatch_size: 1200
+  epochs: 5
+  gamma: 0.9
   gae_lambda: 0.6
-  learning_rate: {decay_type: linear, initial_value: 2e-3}
-  weight_decay: 0.2
+  learning_rate: {decay_type: linear, initial_value: 3e-3}
+  weight_decay: 0.03
+  std: {decay_type: trainable, initial_value: 1.0}
   recompute_advantages: false
 eval:
   episodes: 64
