@@ -52,26 +52,54 @@ def as_plain(value):
 
 
 def play(project, run, checkpoint):
-    """Return the actions of three episodes, whose observations do not depend on the actions."""
-    policy, settings = load_policy(run, checkpoint), project.CONFIGS[run.name]["env"]
+    """Return the actions of three episodes, each with the same seed on every call."""
+    settings = project.CONFIGS[run.name]["env"]
     env = getattr(project, settings["id"].partition(":")[2])(**settings.get("kwargs", {}))
-    actions = []
-    for seed in range(3):
-        (observation, info), over = env.reset(seed=seed), False
+    if hasattr(env, "possible_agents"):
+        actor = {name: load_policy(run, checkpoint, player=name) for name in env.possible_agents}
+        episode = _turn_based_game if hasattr(env, "agent_iter") else _parallel_game
+    else:
+        actor, episode = load_policy(run, checkpoint), _episode
+    return as_plain([action for seed in range(3) for action in episode(env, actor, seed)])
+
+
+def _episode(env, policy, seed):
+    (observation, info), over = env.reset(seed=seed), False
+    policy.reset()
+    while not over:
+        mask = env.action_masks() if hasattr(env, "action_masks") else info.get("action_mask")
+        action = policy.act(observation, mask)
+        observation, _, terminated, truncated, info = env.step(action)
+        over = terminated or truncated
+        yield action
+
+
+def _parallel_game(env, policies, seed):
+    observations, _ = env.reset(seed=seed)
+    for policy in policies.values():
         policy.reset()
-        while not over:
-            mask = env.action_masks() if hasattr(env, "action_masks") else info.get("action_mask")
-            actions.append(policy.act(observation, mask))
-            observation, _, terminated, truncated, info = env.step(actions[-1])
-            over = terminated or truncated
-    return as_plain(actions)
+    while env.agents:
+        actions = {agent: policies[agent].act(observations[agent]) for agent in env.agents}
+        observations, *_ = env.step(actions)
+        yield actions
+
+
+def _turn_based_game(env, policies, seed):
+    env.reset(seed=seed)
+    for policy in policies.values():
+        policy.reset()
+    for agent in env.agent_iter():
+        observation, _, terminated, truncated, _ = env.last()
+        action = None if terminated or truncated else policies[agent].act(observation)
+        env.step(action)
+        yield action
 
 
 def outcome(agent):
     """Return a trained agent's logged figures and its subclass's state; and its weights."""
     with open(agent.run_dir / "results.csv", newline="") as file:
         rows = list(csv.DictReader(file))
-    prefixes = ("step", "loss_", "schedule_", "train_return", "eval_return")
+    prefixes = ("step", "loss_", "schedule_", "train_return", "eval_return", "self_play_")
     figures = {
         name: [float(row[name]) for row in rows if row[name]]
         for name in rows[0]
@@ -79,7 +107,11 @@ def outcome(agent):
     }
     if hasattr(agent, "kept_state"):
         figures["kept_state"] = agent.kept_state()
-    return figures, dict(agent.policy.state_dict())
+    first, *others = agent.policy.all_policies
+    weights = dict(first.state_dict())
+    for policy in others:
+        weights[policy.player] = dict(policy.state_dict())
+    return figures, weights
 
 
 def resume_copy(run, overrides, copy):

@@ -46,6 +46,7 @@ def test_no_stored_run_is_missing():
     first = [run.name for run in RUNS if run.parent.name == "release_0_1_0"]
     assert first == ["nested_gru", "nested_lstm", "pixels", "subclass"]
     assert SAVED / f"format_{FORMAT_VERSION}" / "subclass" in RUNS
+    assert [run.name for run in RUNS if run.parent.name == "games"] == ["self_play", "two_policies"]
 
 
 @every_run
