@@ -67,7 +67,8 @@ class AgentAttributes:
     @property
     def set_by_script(self) -> set[str]:
         """The attributes that a script has set between the constructor and `train`, less hooks."""
-        return (self._from_script | self._added_by_script) - set(HOOKS)
+        names = (self._from_script | self._added_by_script) - set(HOOKS)
+        return {name for name in names if not _is_kept_by_ppo(name)}
 
     def note_constructed(self) -> None:
         """Remember the attributes as the constructor has left them."""
@@ -287,6 +288,12 @@ class AgentAttributes:
 
 def _same_entry(name: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> bool:
     return name in first and name in second and same_plain(first[name], second[name])
+
+
+def _is_kept_by_ppo(name: str) -> bool:
+    """Return whether ppo may change a slot before training, as it loads or fills a cache."""
+    is_private = name.rpartition(".")[2].startswith("_")
+    return name.startswith("policy.") or (name.startswith("network.") and is_private)
 
 
 def _is_torchs_wrapper(now: _SavedSlots, name: str) -> bool:

@@ -102,6 +102,18 @@ def test_players_get_the_constructors_arguments_but_not_a_scripts_attributes():
         agent.train()
 
 
+@pytest.mark.filterwarnings("error:agent.*was set for the policy")
+@pytest.mark.parametrize(("encoded", "critic"), [("left", "shared"), ("right", "own")])
+def test_what_ppo_loads_or_caches_is_not_taken_for_a_scripts_attribute(encoded, critic):
+    encoder = "network.encoders.observation.id=tests.seats.test_moved_code:Plain"
+    groups = "env.agents.groups={left: [guest_0], right: [guest_1]}"
+    own = f"env.agents.settings.{encoded}.{encoder}"
+    run = trained(f"{GAMES}:Doors env.agents.critic={critic}", groups, own).run_dir
+    agent = PPO.resume(run, ["ppo.total_steps=256"])
+    agent.train()
+    assert agent.steps == 256
+
+
 def test_any_player_can_stop_the_run_and_a_nan_names_its_policy():
     class Stops(PPO):
         def on_iteration_end(self, metrics):
