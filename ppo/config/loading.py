@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ppo.config.keys import Config, EvalEnvConfig, Origin
-from ppo.config.policy_keys import require_same_policy
+from ppo.config.policy_keys import require_same_policy, require_same_settings
 from ppo.config.reading.dotted_keys import HEADINGS, nested
 from ppo.config.reading.edits import edited_keys
 from ppo.config.reading.text_files import read_text
@@ -115,6 +115,7 @@ def override_saved_config(config: Config, overrides: Overrides) -> Config:
         raise ConfigError(message, "env.schedules", given.origin.places.get("env.schedules"))
     with changed.origin.locating():
         require_same_policy(changed, config)
+        require_same_settings(changed, config)
     changed = changed.replace("eval", env=_not_displaced(changed.eval.env, given.origin.places))
     cap = changed.eval.max_episode_steps or config.eval.max_episode_steps
     return changed.replace("eval", max_episode_steps=cap)

@@ -3,6 +3,7 @@
 from typing import Any, TypeVar
 
 from ppo.config.keys import Config
+from ppo.config.reading.dotted_keys import nested
 from ppo.config.section import Section
 from ppo.config.traits import PresenceShapesPolicy, ShapesPolicy, keys_with
 from ppo.errors import ConfigError
@@ -20,6 +21,27 @@ def require_same_policy(config: Config, trained: Config) -> None:
         if not same:
             message = f"is part of the policy, which was trained with {actual!s:.200}"
             raise ConfigError(message, key)
+
+
+def require_same_settings(config: Config, trained: Config) -> None:
+    """Refuse a change to `env.agents.settings` that could not reach a loaded policy."""
+    wanted, actual = _settings_by_key(config), _settings_by_key(trained)
+    for key, value in wanted.items():
+        # The env reads the masks, so their place may change.
+        if not key.endswith(".env.action_mask") and (key, value) not in actual.items():
+            raise ConfigError("cannot change for a trained policy", key)
+
+
+def _settings_by_key(config: Config) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, own in config.env.agents.settings.items():
+        for section, keys in nested(own).items():
+            prefix = f"env.agents.settings.{name}.{section}"
+            if isinstance(keys, dict):
+                values |= {f"{prefix}.{key}": value for key, value in keys.items()}
+            else:
+                values[prefix] = keys
+    return values
 
 
 def inherit_policy(config: Config, trained: Config) -> Config:

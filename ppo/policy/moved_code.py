@@ -9,7 +9,10 @@ from ppo.config.loading import load_config
 from ppo.errors import ConfigError
 
 _OF_RUN = re.compile(r"(agent|python_path)\s*=")
-_OF_ENCODER = re.compile(r"network\.encoders\.(?P<part>.+?)\.id\s*=(?P<reference>.*)")
+_OF_ENCODER = re.compile(
+    r"(env\.agents\.settings\.(?P<policy>.+?)\.)?"
+    r"(?P<override>network\.encoders\.(?P<part>.+?)\.id\s*=(?P<reference>.*))"
+)
 
 
 def locates_code(override: str) -> bool:
@@ -20,11 +23,22 @@ def locates_code(override: str) -> bool:
 def located_configs(entries: Sequence[dict[str, Any]], overrides: Sequence[str]) -> list[Config]:
     """Return the config of each saved policy, under those of `overrides` that locate its code."""
     chosen = [[each for each in overrides if _OF_RUN.match(each)] for _ in entries]
-    for override in overrides:
-        if match := _OF_ENCODER.match(override):
-            for index in _policies_reached(entries, match["part"], match["reference"]):
-                chosen[index].append(override)
+    for match in filter(None, map(_OF_ENCODER.match, overrides)):
+        if match["policy"] is None:
+            reached = _policies_reached(entries, match["part"], match["reference"])
+        else:
+            reached = [_policy_named(entries, match["policy"])]
+        for index in reached:
+            chosen[index].append(match["override"])
     return [load_config(entry["config"], own) for entry, own in zip(entries, chosen, strict=True)]
+
+
+def _policy_named(entries: Sequence[dict[str, Any]], name: str) -> int:
+    names = [entry["seat"]["name"] for entry in entries if "seat" in entry]
+    if name not in names:
+        hint = f"Its policies: {', '.join(names)}" if names else "Its env has one agent"
+        raise ConfigError(f"the run has no policy {name!r}. {hint}", f"env.agents.settings.{name}")
+    return names.index(name)
 
 
 def _policies_reached(entries: Sequence[dict[str, Any]], part: str, reference: str) -> list[int]:
@@ -32,21 +46,23 @@ def _policies_reached(entries: Sequence[dict[str, Any]], part: str, reference: s
 
     Where the policies have different classes for the part, the name of the class decides.
     """
-    saved = {}
-    for index, entry in enumerate(entries):
-        if encoder := entry["config"]["network"].get("encoders", {}).get(part):
-            saved[index] = encoder["id"]
+    if len(entries) == 1:
+        return [0]
+    key = f"network.encoders.{part}.id"
+    encoders = [entry["config"]["network"].get("encoders", {}) for entry in entries]
+    saved = {index: own[part]["id"] for index, own in enumerate(encoders) if own.get(part)}
     if not saved:
-        return [0]  # whose network then says that the encoder does not fit the run
+        parts = sorted({name for own in encoders for name in own})
+        hint = f"It has one for: {', '.join(parts)}" if parts else "It has none of your own"
+        raise ConfigError(f"the run has no encoder for {part!r}. {hint}", key)
     classes = set(saved.values())
     candidates = {each for each in classes if _class_name(each) == _class_name(reference)}
     candidates = candidates or classes
     if len(candidates) > 1:
         raise ConfigError(
-            f"{reference} could stand for {' or '.join(sorted(candidates))}. Keep the name of a "
-            "class that moves. If two have the same name, keep their modules' names too, and give "
-            "their folder as python_path",
-            f"network.encoders.{part}.id",
+            f"{reference} could stand for {' or '.join(sorted(candidates))}. Name the policy, as "
+            f"in env.agents.settings.POLICY.{key}={reference}",
+            key,
         )
     return [index for index, own in saved.items() if own in candidates]
 

@@ -79,6 +79,32 @@ def test_an_override_that_fits_two_classes_is_refused(second, given):
         load_with_overrides(saved, [f"{KEY}={HERE}:{given}"])
     assert second in str(caught.value)
     assert "__main__:Plain" in str(caught.value)
+    assert f"env.agents.settings.POLICY.{KEY}={HERE}:{given}" in str(caught.value)
+
+
+def test_an_override_can_name_its_policy():
+    saved = checkpoint(trained_in_cells(Plain, Plain).run_dir)
+    given = {"right": "Bent", "left": "Renamed"}
+    overrides = [f"env.agents.settings.{name}.{KEY}={HERE}:{cls}" for name, cls in given.items()]
+    policy, _ = load_with_overrides(saved, overrides)
+    assert list(map(encoder_classes, policy.all_policies)) == [[Renamed], [Bent]]
+
+
+def test_an_override_that_would_reach_no_policy_is_refused():
+    saved = checkpoint(trained_in_cells(None, Plain).run_dir)
+    located, right = f"{KEY}={HERE}:Plain", "env.agents.settings.right"
+    for override, message in [
+        (f"env.agents.settings.rite.{located}", "no policy 'rite'. Its policies: left, right"),
+        (f"network.encoders.view.id={HERE}:Plain", "for 'view'. It has one for: observation"),
+        (f"{right}.env.markov_length=2", f"{right}.env.markov_length: cannot change"),
+        (f"{right}={{network.policy: [3]}}", f"{right}.network.policy: cannot change"),
+        (f"{right}.network.encoders.observation.kwargs.size=3", "encoders: cannot change"),
+        (f"{right}.ppo=3", f"{right}.ppo: cannot change"),
+    ]:
+        with pytest.raises(ConfigError, match=message):
+            load_with_overrides(saved, [located, override])
+    _, config = load_with_overrides(saved, [located, f"{right}.env.action_mask=none"])
+    assert config.env.agents.settings["right"]["env"]["action_mask"] == "none"
 
 
 def test_a_later_policys_encoder_is_found_in_the_working_folder(monkeypatch):
