@@ -8,7 +8,6 @@ Runs that are already in that folder are kept, so it can be stopped and started 
 """
 
 import argparse
-import csv
 import json
 import tempfile
 import time
@@ -19,6 +18,7 @@ from mpe2 import simple_speaker_listener_v4, simple_spread_v4
 
 from benchmarks.pretraining import SEEDS, ppo
 from ppo import PPO, load_config
+from ppo.records.results_table import read_rows
 
 EPISODES = 1000
 COMMON = "run.threads=1 env.backend=sync"
@@ -64,8 +64,7 @@ def measure(folder: Path, case: str, seed: int) -> str:
 
 def evaluations_during(run: Path) -> list[str]:
     """Describe each evaluation that a run made while it trained."""
-    with (run / "results.csv").open(newline="") as file:
-        rows = [row for row in csv.DictReader(file) if row["eval_return"]]
+    rows = [row for row in read_rows(run / "results.csv") if row["eval_return"]]
     return [f"return {float(row['eval_return']):.2f} at step {row['step']}" for row in rows]
 
 
