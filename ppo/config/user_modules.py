@@ -118,7 +118,7 @@ def _named_modules(config: Config) -> Iterator[str]:
 
 
 def _modules_within(data: object) -> Iterator[str]:
-    """Find the modules of each `module:Name` in keys that are not checked yet, at any depth."""
+    """Find the module of each `module:Name` in nested dicts, such as a policy's own settings."""
     if isinstance(data, dict):
         for value in data.values():
             yield from _modules_within(value)

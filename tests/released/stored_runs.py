@@ -52,7 +52,7 @@ def as_plain(value):
 
 
 def play(project, run, checkpoint):
-    """Return the actions of three episodes, each with the same seed on every call."""
+    """Return the actions of three episodes, with the seeds 0, 1 and 2."""
     settings = project.CONFIGS[run.name]["env"]
     env = getattr(project, settings["id"].partition(":")[2])(**settings.get("kwargs", {}))
     if hasattr(env, "possible_agents"):
